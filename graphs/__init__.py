@@ -1,0 +1,1 @@
+"""The research systems, and the study machinery that they share."""
