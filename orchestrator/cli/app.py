@@ -92,7 +92,7 @@ class LazyCommands(TyperGroup):
         return name, typer.main.get_group(holder).commands[name], rest
 
 
-app = make_app(cls=LazyCommands, epilog=EXAMPLES)
+app = make_app("Run graphs of agents: fast, durable and traced.", cls=LazyCommands, epilog=EXAMPLES)
 
 
 def _print_version(wanted: bool) -> None:
@@ -108,7 +108,7 @@ def _top(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Run graphs of agents: fast, durable and traced."""
+    """Holds the options that come before a command."""
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
