@@ -1,0 +1,178 @@
+"""Model calls whose result can be trusted: a whole answer, or a validated object."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.nodes.chat import Flag
+from orchestrator.nodes.models.types import Reply, Turn
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from orchestrator.nodes.models import Model
+
+Output = TypeVar("Output", bound="BaseModel")
+
+REPAIRS = 2
+_MAX_PROBLEMS_LISTED = 10
+_CODE_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_FLAWS: dict[Flag, str] = {
+    "length": "the model's reply was cut off by its token cap; raise max_tokens",
+    "refusal": "the model refused to answer; change the request",
+    "empty": "the model's reply was empty; try again, or change the request",
+}
+
+
+class FlaggedReplyError(OrchestratorError):
+    """A reply was cut by length, refused or empty. `flag` says which; `reply` is what came."""
+
+    def __init__(self, flag: Flag, reply: Reply) -> None:
+        super().__init__(flag, reply)
+        self.flag, self.reply = flag, reply
+
+    def __str__(self) -> str:
+        return _FLAWS[self.flag]
+
+
+class InvalidOutputError(OrchestratorError):
+    """A reply still did not fit the output type after the last repair."""
+
+
+def flag_of(reply: Reply) -> Flag | None:
+    """Why `reply` is no answer, or None if it is one. A request for tools counts as one."""
+    if reply.finish == "length":
+        return "length"
+    if reply.finish == "refusal":
+        return "refusal"
+    return None if reply.tool_calls or reply.text.strip() else "empty"
+
+
+def require_whole(reply: Reply) -> None:
+    """Raise `FlaggedReplyError` for a reply that is cut, refused or empty."""
+    if flag := flag_of(reply):
+        raise FlaggedReplyError(flag, reply)
+
+
+def require_text(reply: Reply) -> None:
+    """As `require_whole`, for a call that offered no tools."""
+    require_whole(replace(reply, tool_calls=()) if reply.tool_calls else reply)
+
+
+async def answer(model: Model, turns: str | Sequence[Turn], **settings: Any) -> str:
+    """The text of one reply. One that is cut, refused or empty raises `FlaggedReplyError`."""
+    return (await model.complete(turns, accept=require_text, **settings)).text
+
+
+async def structured(
+    model: Model,
+    turns: str | Sequence[Turn],
+    output: type[Output],
+    *,
+    repairs: int = REPAIRS,
+    check: Callable[[Output], object] | None = None,
+    **settings: Any,
+) -> Output:
+    """A reply validated as `output`, which the server is asked to enforce.
+
+    A reply that does not fit, or for which `check` raises `ValueError`, goes back to the model with
+    its faults, at most `repairs` times; then `InvalidOutputError` is raised. A reply that is cut,
+    refused or empty is not repaired: it raises `FlaggedReplyError`.
+    """
+    asked = with_schema([Turn("user", turns)] if isinstance(turns, str) else turns, output)
+    _, value = await repair_loop(model, asked, output, repairs, check, settings)
+    return value
+
+
+async def repair_loop(
+    model: Model,
+    turns: Sequence[Turn],
+    output: type[Output],
+    repairs: int,
+    check: Callable[[Output], object] | None,
+    settings: dict[str, Any],
+    accept: Callable[[Reply], None] = require_text,
+) -> tuple[Reply, Output]:
+    """The first valid reply to `turns`, which already describe the schema, and its value."""
+    # Only the last try is rejected as an effect. The earlier ones shaped the next request, so a
+    # resumed run must get them back rather than pay for them again.
+    for _ in range(repairs):
+        reply = await model.complete(turns, output=output, accept=accept, **settings)
+        require_text(reply)
+        try:
+            return reply, parse(reply.text, output, check)
+        except ValueError as error:
+            turns = [*turns, *correction(reply, error)]
+
+    def accept_last(reply: Reply) -> None:
+        accept(reply)
+        if flag_of(reply) is None:
+            last_value(reply)
+
+    def last_value(reply: Reply) -> Output:
+        if not values:
+            try:
+                values.append(parse(reply.text, output, check))
+            except ValueError as error:
+                raise InvalidOutputError(
+                    f"{model.name} gave no valid {output.__name__} in {repairs + 1} tries "
+                    f"({problems(error)}); raise repairs=, simplify the type or use another model"
+                ) from error
+        return values[0]
+
+    values: list[Output] = []  # so that validators and `check` see each reply once
+    reply = await model.complete(turns, output=output, accept=accept_last, **settings)
+    require_text(reply)
+    return reply, last_value(reply)
+
+
+def parse(text: str, output: type[Output], check: Callable[[Output], object] | None) -> Output:
+    fenced = _CODE_FENCE.fullmatch(text.strip())
+    value = output.model_validate_json(fenced[1] if fenced else text)
+    if check is not None:
+        check(value)
+    return value
+
+
+def correction(reply: Reply, error: ValueError) -> list[Turn]:
+    """The turns that show a model its invalid reply, and what was wrong with it."""
+    request = f"That reply is not valid: {problems(error)}. Send the corrected JSON object only."
+    return [Turn("assistant", reply.text), Turn("user", request)]
+
+
+def problems(error: ValueError) -> str:
+    """A validation error in one line, without the values, which may be private."""
+    from pydantic import ValidationError
+
+    if not isinstance(error, ValidationError):
+        return str(error)
+    return "; ".join(
+        f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" if fault["loc"] else fault["msg"]
+        for fault in error.errors()[:_MAX_PROBLEMS_LISTED]
+    )
+
+
+def with_schema(turns: Sequence[Turn], output: type[BaseModel]) -> list[Turn]:
+    """`turns` with the schema in the system turn: some servers enforce it but never show it."""
+    request = schema_request(output)
+    if turns and turns[0].role == "system":
+        return [replace(turns[0], text=f"{turns[0].text}\n\n{request}"), *turns[1:]]
+    return [Turn("system", request), *turns]
+
+
+@lru_cache(maxsize=256)
+def schema_request(output: type[BaseModel]) -> str:
+    from pydantic import BaseModel
+
+    if not (isinstance(output, type) and issubclass(output, BaseModel)):
+        raise InputError(
+            f"the output type must be a pydantic model, not {output!r}; make it a field of one"
+        )
+    schema = json.dumps(output.model_json_schema(), separators=(",", ":"), ensure_ascii=False)
+    return f"Give your answer as one JSON object, and nothing else, that fits this schema: {schema}"

@@ -1,0 +1,1 @@
+"""What an agent can call: functions, agents, flows and MCP servers."""
