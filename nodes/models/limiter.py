@@ -1,0 +1,192 @@
+"""One pace for all callers of a model, and the retries that go through it."""
+
+from __future__ import annotations
+
+import math
+import random
+import threading
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from time import monotonic
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+import anyio
+from anyio.lowlevel import current_token
+
+from orchestrator.errors import InputError
+from orchestrator.nodes.models.errors import ModelError, RateLimitError
+
+Value = TypeVar("Value")
+
+MAX_WAIT_SECONDS = 120
+"""A server that asks for a longer wait has run out of quota, not of rate."""
+
+# Requests reach the server with some jitter, so the pace stays just under its limit.
+_HEADROOM = 0.985
+# Timers fire late. So much of a delay is made up for, which bounds the size of a burst.
+_CATCH_UP_SECONDS = 0.03
+_FIRST_BACKOFF_SECONDS, _LAST_BACKOFF_SECONDS = 0.5, 8.0
+# The gap between calls after a refusal: it doubles with each one, and shrinks with each success.
+_FIRST_GAP_SECONDS, _LAST_GAP_SECONDS, _GAP_DECAY = 0.005, 2.0, 0.98
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """What a server says of one of its limits. `reset_seconds` is the time until it is full."""
+
+    limit: float | None = None
+    remaining: float | None = None
+    reset_seconds: float | None = None
+
+
+class _Gate:
+    """The callers on one event loop: those in flight, and the queue for the next departure."""
+
+    def __init__(self, concurrency: int) -> None:
+        self.slots = anyio.Semaphore(concurrency, fast_acquire=True)
+        self.queue = anyio.Lock(fast_acquire=True)
+
+
+class Limiter:
+    """Spaces calls evenly within `rpm` requests and `tpm` tokens a minute, first come first served.
+
+    It also follows the limits that a server reports, and holds everyone back after a refusal.
+    Rates hold across threads and event loops; `concurrency` holds for each loop.
+    """
+
+    def __init__(
+        self,
+        *,
+        rpm: float | None = None,
+        tpm: float | None = None,
+        concurrency: int = 1000,
+        retries: int = 4,
+    ) -> None:
+        for name, value in (("rpm", rpm), ("tpm", tpm), ("concurrency", concurrency)):
+            if value is not None and not value > 0:
+                raise InputError(f"{name} must be above zero, not {value}")
+        if retries < 0:
+            raise InputError(f"retries cannot be negative: {retries}")
+        self.rpm, self.tpm, self.concurrency, self.retries = rpm, tpm, concurrency, retries
+        self._rpm, self._tpm = rpm or math.inf, tpm or math.inf
+        self._next_request = self._next_tokens = self._paused_until = self._last_paced = -math.inf
+        self._gap = 0.0
+        self._successes = 0
+        self._lock = threading.Lock()
+        # A gate lives only while a caller holds it, so a finished loop is not kept alive.
+        self._gates: WeakValueDictionary[object, _Gate] = WeakValueDictionary()
+
+    async def acquire(self, tokens: Callable[[], int]) -> _Slot:
+        """Wait until a call of `tokens()` may leave. Make the call inside `with` the result."""
+        loop = current_token().native_token
+        gate = self._gates.get(loop)
+        if gate is None:
+            gate = self._gates[loop] = _Gate(self.concurrency)
+        await gate.slots.acquire()
+        try:
+            if self._gap or self._rpm < math.inf or self._tpm < math.inf or self._is_paused():
+                cost = tokens() if self._tpm < math.inf else 0
+                async with gate.queue:
+                    while wait := self._depart(cost):
+                        await anyio.sleep(wait)
+        except BaseException:
+            gate.slots.release()
+            raise
+        return _Slot(gate)
+
+    def _is_paused(self) -> bool:
+        return self._paused_until > monotonic()
+
+    def _depart(self, tokens: int) -> float:
+        """Take the next departure and give 0, or give the seconds until it is due."""
+        with self._lock:
+            now = monotonic()
+            due = max(self._next_request, self._next_tokens, self._paused_until)
+            if due > now:
+                self._last_paced = now
+                return due - now
+            start = due if now - self._last_paced < 1 else now
+            start = max(start, now - _CATCH_UP_SECONDS)
+            self._next_request = start + max(60 / (self._rpm * _HEADROOM), self._gap)
+            self._next_tokens = start + 60 * tokens / (self._tpm * _HEADROOM)
+            return 0
+
+    def charge(self, tokens: int) -> None:
+        """Count tokens that a call used beyond those it declared."""
+        if tokens > 0 and self._tpm < math.inf:
+            with self._lock:
+                self._next_tokens += 60 * tokens / self._tpm
+
+    def follow(self, requests: Allowance, tokens: Allowance) -> None:
+        """Take in the limits that came with a reply. The caller's own limits are never raised."""
+        with self._lock:
+            now = monotonic()
+            if requests.limit:
+                self._rpm = min(self.rpm or math.inf, requests.limit)
+            if tokens.limit:
+                # One long prompt is worth many seconds, so nobody waits while there is plenty.
+                plenty = (tokens.remaining or 0) > tokens.limit / 2
+                self._tpm = min(self.tpm or math.inf, math.inf if plenty else tokens.limit)
+            for allowance in (requests, tokens):
+                # At full pace an empty allowance is expected, and refills as fast as we use it.
+                expected = allowance.limit and now - self._last_paced < 1
+                wait = allowance.reset_seconds or 0
+                if allowance.remaining == 0 and not expected and wait <= MAX_WAIT_SECONDS:
+                    self._paused_until = max(self._paused_until, now + wait)
+
+    def _hold_back(self, seconds: float) -> None:
+        with self._lock:
+            # Calls that were already in flight are refused together, which is one signal.
+            if not self._is_paused():
+                self._gap = min(max(2 * self._gap, _FIRST_GAP_SECONDS), _LAST_GAP_SECONDS)
+            self._paused_until = max(self._paused_until, monotonic() + seconds)
+
+    async def retrying(self, attempt: Callable[[], Awaitable[Value]]) -> Value:
+        """Await `attempt()` until it succeeds, fails for good or has used up the retries.
+
+        A refusal for rate uses up none while other calls get through: it is a place in a queue.
+        """
+        failures = 0
+        while True:
+            successes = self._successes
+            try:
+                value = await attempt()
+            except ModelError as error:
+                if not error.transient:
+                    raise
+                throttled = isinstance(error, RateLimitError)
+                wait = _backoff(failures) if error.wait_seconds is None else error.wait_seconds
+                if throttled:
+                    self._hold_back(wait)
+                failures += not (throttled and self._successes > successes)
+                # A server that has never answered is more likely misnamed than busy.
+                if failures > (min(1, self.retries) if error.fatal else self.retries):
+                    raise
+                if not throttled:
+                    await anyio.sleep(wait)
+            else:
+                self._successes += 1
+                if self._gap:
+                    self._gap = self._gap * _GAP_DECAY if self._gap > _FIRST_GAP_SECONDS / 5 else 0
+                return value
+
+
+class _Slot:
+    """A place among the calls in flight."""
+
+    __slots__ = ("_gate",)
+
+    def __init__(self, gate: _Gate) -> None:
+        self._gate = gate
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *error: object) -> None:
+        self._gate.slots.release()
+
+
+def _backoff(failures: int) -> float:
+    seconds = min(_FIRST_BACKOFF_SECONDS * 2.0 ** min(failures, 10), _LAST_BACKOFF_SECONDS)
+    return seconds * random.uniform(0.75, 1)

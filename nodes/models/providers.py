@@ -1,0 +1,65 @@
+"""Where each kind of OpenAI-compatible server lives, and how it is told who is calling."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+from dataclasses import dataclass
+from urllib.parse import SplitResult, urlsplit
+
+from orchestrator.errors import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class Provider:
+    """`telemetry_name` is its `gen_ai.provider.name`; `path` is added to an address with none."""
+
+    telemetry_name: str
+    url_variable: str
+    key_variable: str
+    default_url: str | None
+    path: str = "/v1"
+    concurrency: int = 1000
+
+
+PROVIDERS = {
+    "openai": Provider("openai", "OPENAI_BASE_URL", "OPENAI_API_KEY", "https://api.openai.com/v1"),
+    "azure": Provider(
+        "azure.ai.openai", "AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY", None, "/openai/v1"
+    ),
+    "vllm": Provider("vllm", "VLLM_BASE_URL", "VLLM_API_KEY", "http://127.0.0.1:8000/v1"),
+    # These two serve few calls at once. The rest wait here, where no time-out is running.
+    "ollama": Provider(
+        "ollama", "OLLAMA_BASE_URL", "OLLAMA_API_KEY", "http://127.0.0.1:11434/v1", concurrency=8
+    ),
+    "llamacpp": Provider(
+        "llama.cpp", "LLAMA_BASE_URL", "LLAMA_API_KEY", "http://127.0.0.1:8080/v1", concurrency=16
+    ),
+}
+
+
+def setting(variable: str) -> str | None:
+    """An environment variable, where a blank one counts as unset."""
+    return os.environ.get(variable, "").strip() or None
+
+
+def parse_url(url: str) -> SplitResult:
+    """Check a server's address. Errors do not repeat it, since it may hold a secret."""
+    try:
+        parts = urlsplit(url.strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError("a server's address must look like http://HOST:PORT/v1 or https://HOST/v1")
+    if parts.username or parts.password:
+        raise InputError("a server's address cannot hold a password; use api_key= or headers=")
+    return parts
+
+
+def is_loopback(host: str | None) -> bool:
+    """Whether `host` is this machine."""
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,210 @@
+"""HTTP for model calls: one connection pool for each event loop, closed when its loop ends.
+
+On asyncio that is aiohttp, at a fraction of httpx's CPU; on trio, which aiohttp cannot serve, httpx.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+import ssl
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from io import BytesIO
+from typing import Protocol, TypeVar
+
+import anyio
+from anyio.lowlevel import current_token
+
+Value = TypeVar("Value")
+
+CONNECT_SECONDS = 15
+# Servers commonly drop an idle connection after five seconds; reusing it then would race.
+IDLE_SECONDS = 4
+
+
+class TransportError(Exception):
+    """No whole HTTP reply came. If `connected` is False, the request was never sent."""
+
+    def __init__(self, reason: str, *, connected: bool) -> None:
+        super().__init__(reason)
+        self.connected = connected
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Where a request goes."""
+
+    url: str
+    proxy: str | None
+
+
+@dataclass(slots=True)
+class Response:
+    """A reply whose body is still to come: `read()` gives the next piece, and b"" at the end."""
+
+    status: int
+    headers: Mapping[str, str]
+    read: Callable[[], Awaitable[bytes]]
+
+
+Consumer = Callable[[Response], Awaitable[Value]]
+
+
+class Pool(Protocol):
+    async def post(
+        self, target: Target, headers: Mapping[str, str], body: bytes, consume: Consumer[Value]
+    ) -> Value:
+        """Send, and give `await consume(response)`. Redirects are not followed."""
+
+    async def close(self) -> None: ...
+
+
+def _most_connections() -> int:
+    """Half of the files that the process may open. More callers wait for a connection."""
+    try:
+        import resource
+    except ImportError:
+        return 1000
+    return max(0, resource.getrlimit(resource.RLIMIT_NOFILE)[0]) // 2 or 100_000
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
+def _reason(error: BaseException) -> str:
+    """The system's own words where there are any: a library's may quote the request."""
+    cause: BaseException | None = error
+    reason = type(error).__name__
+    while cause is not None:
+        if isinstance(cause, ssl.SSLError):
+            reason = str(getattr(cause, "verify_message", None) or getattr(cause, "reason", reason))
+        elif isinstance(cause, OSError) and cause.errno:
+            reason = os.strerror(cause.errno) if cause.errno > 0 else cause.strerror or reason
+        grouped = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else None
+        cause = grouped or cause.__cause__ or cause.__context__
+    return reason
+
+
+class _AiohttpPool:
+    def __init__(self) -> None:
+        import aiohttp
+
+        self._faults = aiohttp.ClientError
+        self._unsent = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=_most_connections(), keepalive_timeout=IDLE_SECONDS
+            ),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def post(
+        self, target: Target, headers: Mapping[str, str], body: bytes, consume: Consumer[Value]
+    ) -> Value:
+        try:
+            async with self._session.post(
+                target.url,
+                # aiohttp warns of large bytes, which it would write in one piece.
+                data=body if len(body) < 2**20 else BytesIO(body),
+                headers=headers,
+                proxy=target.proxy,
+                ssl=_tls() if target.url.startswith("https") else True,
+                allow_redirects=False,
+            ) as reply:
+                return await consume(Response(reply.status, reply.headers, reply.content.readany))
+        except self._faults as error:
+            fault = TransportError(_reason(error), connected=not isinstance(error, self._unsent))
+        # Raised outside the handler, since aiohttp's error holds the request's headers.
+        raise fault
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+class _HttpxPool:
+    def __init__(self) -> None:
+        import httpx2
+
+        self._clients: dict[str | None, httpx2.AsyncClient] = {}
+
+    async def post(
+        self, target: Target, headers: Mapping[str, str], body: bytes, consume: Consumer[Value]
+    ) -> Value:
+        import httpx2
+
+        if target.proxy not in self._clients:
+            most = _most_connections()
+            self._clients[target.proxy] = httpx2.AsyncClient(
+                limits=httpx2.Limits(
+                    max_connections=most,
+                    max_keepalive_connections=most,
+                    keepalive_expiry=IDLE_SECONDS,
+                ),
+                timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+                proxy=target.proxy,
+                verify=_tls(),
+                trust_env=False,
+            )
+        client = self._clients[target.proxy]
+        try:
+            async with client.stream("POST", target.url, headers=headers, content=body) as reply:
+                pieces = reply.aiter_bytes()
+                try:
+                    return await consume(
+                        Response(reply.status_code, reply.headers, lambda: anext(pieces, b""))
+                    )
+                finally:
+                    if isinstance(pieces, AsyncGenerator):
+                        await pieces.aclose()
+        except httpx2.RequestError as error:
+            unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
+            fault = TransportError(_reason(error), connected=not unsent)
+        raise fault
+
+    async def close(self) -> None:
+        for client in self._clients.values():
+            await client.aclose()
+
+
+_pools: dict[object, tuple[Pool, AsyncGenerator[None]]] = {}
+
+
+async def _lifetime(loop: object, pool: Pool) -> AsyncGenerator[None]:
+    """An event loop closes its open generators as it ends, which is the only such hook it has."""
+    try:
+        yield
+    finally:
+        del _pools[loop]
+        with anyio.CancelScope(shield=True):
+            await pool.close()
+
+
+async def current_pool() -> Pool:
+    """The pool of the running event loop."""
+    loop = current_token().native_token
+    if loop not in _pools:
+        pool = _AiohttpPool() if isinstance(loop, asyncio.AbstractEventLoop) else _HttpxPool()
+        lifetime = _lifetime(loop, pool)
+        _pools[loop] = pool, lifetime
+        await anext(lifetime)
+    return _pools[loop][0]
+
+
+@atexit.register
+def _close_forgotten_pools() -> None:
+    """A host that drives a loop by hand may never shut its generators down."""
+    for loop, (_, lifetime) in list(_pools.items()):
+        if isinstance(loop, asyncio.AbstractEventLoop) and not loop.is_running():
+            closing = lifetime.aclose()
+            if loop.is_closed():
+                asyncio.run(closing)
+            else:
+                loop.run_until_complete(closing)
