@@ -42,12 +42,6 @@ class Dimension(Record):
     def label(self) -> str:
         return self.short or self.key
 
-    def check(self, score: float) -> float:
-        """`score`, or a `ValueError` if it is off this scale."""
-        if not self.low <= score <= self.high:
-            raise ValueError(f"{self.key} runs from {self.low} to {self.high}, not to {score:g}")
-        return score
-
 
 def dimension_key(name: str) -> str:
     """A name as a key: "Social rules" gives `social_rules`."""

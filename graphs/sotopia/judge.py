@@ -1,0 +1,96 @@
+"""The judge, which sees everything once the episode is over."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field, create_model
+
+from orchestrator.errors import InputError
+from orchestrator.graphs.sotopia.actions import visible_moves
+from orchestrator.graphs.sotopia.dimensions import DIMENSIONS, Dimension
+from orchestrator.graphs.sotopia.episode import Episode, Judgement
+from orchestrator.graphs.sotopia.players import PROMPTS
+from orchestrator.graphs.sotopia.visibility import judge_view
+from orchestrator.nodes import Model, Prompts, Turn, structured
+
+REASON_CHARACTERS = 400
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Scores every seat on every dimension, in one call.
+
+    A reply with an absent dimension, no reasoning, or a score that is out of range or not whole
+    goes back to the model a bounded number of times, and then raises. Nothing is clamped.
+    """
+
+    model: Model
+    dimensions: tuple[Dimension, ...] = DIMENSIONS
+    temperature: float | None = 0.0
+    max_tokens: int | None = None
+    reason_characters: int = REASON_CHARACTERS
+    """The length of reasoning asked for. Servers that follow the schema stop a reason there."""
+    prompts: Prompts = PROMPTS
+
+    def __post_init__(self) -> None:
+        keys = [dimension.key for dimension in self.dimensions]
+        if not keys or len(set(keys)) < len(keys):
+            raise InputError("a judge needs at least one dimension, and no key twice")
+
+    async def __call__(self, episode: Episode) -> Episode:
+        seats = len(episode.task.characters)
+        reply = await structured(
+            self.model,
+            self.prompt(episode),
+            _judgement_form(tuple(self.dimensions), seats, self.reason_characters),
+            temperature=self.temperature,
+            max_tokens=self.max_tokens,
+            stream=False,  # the reasoning tells secrets, and a player may be watching
+        )
+        verdicts = tuple(reply.model_dump(by_alias=True).values())
+        return episode.changed(judge=self.model.name, judgement=Judgement(verdicts=verdicts))
+
+    def prompt(self, episode: Episode) -> list[Turn]:
+        view = judge_view(episode.task)
+        transcript = [
+            (move.seat, f"Turn #{index}: {view.names[move.seat]} {move.action.text}")
+            for index, moves in enumerate(episode.turns)
+            for move in visible_moves(moves)
+        ]
+        rubric = self.prompts.render(
+            "judge", dimensions=self.dimensions, reason_characters=self.reason_characters
+        )
+        evidence = self.prompts.render(
+            "evidence", context=view.text, names=view.names, transcript=transcript
+        )
+        return [Turn("system", rubric), Turn("user", evidence)]
+
+
+def _not_a_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("a score is a whole number")
+    return value
+
+
+@cache
+def _judgement_form(
+    dimensions: tuple[Dimension, ...], seats: int, reason_characters: int
+) -> type[BaseModel]:
+    # The length is only in the schema: a longer reason is no cause to lose a judgement.
+    reasoning = Field(min_length=1, json_schema_extra={"maxLength": reason_characters})
+    fields: dict[str, Any] = {}
+    for index, dimension in enumerate(dimensions):
+        scale = Field(ge=dimension.low, le=dimension.high)
+        verdict = create_model(
+            f"Verdict{index}",
+            reasoning=Annotated[str, reasoning],
+            score=Annotated[int, scale, BeforeValidator(_not_a_truth_value)],
+        )
+        # By alias, so that a key such as `copy` cannot clash with a model's own attributes.
+        fields[f"dimension_{index}"] = (verdict, Field(alias=dimension.key))
+    participant = create_model("Participant", **fields)
+    by_seat: dict[str, Any] = {f"seat_{seat}": (participant, ...) for seat in range(seats)}
+    return create_model("Judgement", **by_seat)
