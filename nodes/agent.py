@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 from orchestrator import Context
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.nodes.chat import TASK, Chat, Message, ToolRound, as_chat, recipients
-from orchestrator.nodes.models.types import Reply, Turn
+from orchestrator.nodes.models.types import Turn
 from orchestrator.nodes.replies import (
     REPAIRS,
     FlaggedReplyError,
-    correction,
     parse,
     repair_loop,
     require_text,
     require_whole,
     schema_request,
+    take_back,
     with_schema,
 )
 from orchestrator.nodes.turns import round_turns, to_turns
@@ -154,7 +154,7 @@ class Agent:
         rounds: list[ToolRound] = []
         try:
             if self._toolbox is None:
-                said = await self._conclude(turns, self.repairs)
+                said = await self._conclude(turns)
             else:
                 said = await self._toolbox.use(lambda bench: self._work(bench, turns, rounds))
         except FlaggedReplyError as error:
@@ -184,21 +184,27 @@ class Agent:
             raise InputError(f"the instructions of {self.name!r} gave {text!r}, not a string")
         return text
 
-    async def _conclude(self, turns: list[Turn], repairs: int) -> Message:
+    async def _conclude(self, turns: list[Turn]) -> Message:
         """The answer to `turns`, with no tools on offer."""
-        accept = _keep if self.keep_flagged else require_text
         if self.output is None:
+            # A flagged reply that is kept counts as a good effect, so resume does not ask again.
+            accept = None if self.keep_flagged else require_text
             reply = await self.model.complete(turns, accept=accept, **self._settings)
             require_text(reply)
             return Message(self.name, reply.text, self.to)
         reply, data = await repair_loop(
-            self.model, turns, self.output, repairs, None, self._settings, accept
+            self.model,
+            turns,
+            self.output,
+            self.repairs,
+            self._settings,
+            keep_flagged=self.keep_flagged,
         )
         return Message(self.name, reply.text, self.to, data)
 
     async def _work(self, bench: Workbench, turns: list[Turn], rounds: list[ToolRound]) -> Message:
         """Run the tools that the model asks for, adding to `rounds`, until it answers."""
-        accept = _keep if self.keep_flagged else require_whole
+        accept = None if self.keep_flagged else require_whole
         while True:
             reply = await self.model.complete(
                 turns, tools=bench.specs, accept=accept, **self._settings
@@ -220,8 +226,8 @@ class Agent:
         try:
             return Message(self.name, reply.text, self.to, parse(reply.text, self.output, None))
         except ValueError as error:
-            turns = [*turns, *correction(reply, error)]
-        return await self._conclude(turns, self.repairs)
+            turns = [*turns, *await take_back(reply, error, self._settings)]
+        return await self._conclude(turns)
 
 
 _OPTIONS = list(inspect.signature(Agent).parameters)
@@ -239,7 +245,3 @@ def _takes_ctx(instructions: Callable[..., Any]) -> bool:
     parameters = list(inspect.signature(instructions).parameters.values())
     second = parameters[1] if len(parameters) > 1 else None
     return second is not None and (second.default is second.empty or second.name == "ctx")
-
-
-def _keep(reply: Reply) -> None:
-    """Accept every reply as an effect: a flagged one that is kept must not be asked for again."""

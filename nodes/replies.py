@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from orchestrator import Context
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.nodes.chat import Flag
 from orchestrator.nodes.models.types import Reply, Turn
@@ -77,16 +78,21 @@ async def structured(
     *,
     repairs: int = REPAIRS,
     check: Callable[[Output], object] | None = None,
+    on_reply: Callable[[Reply], object] | None = None,
     **settings: Any,
 ) -> Output:
     """A reply validated as `output`, which the server is asked to enforce.
 
     A reply that does not fit, or for which `check` raises `ValueError`, goes back to the model with
     its faults, at most `repairs` times; then `InvalidOutputError` is raised. A reply that is cut,
-    refused or empty is not repaired: it raises `FlaggedReplyError`.
+    refused or empty is not repaired: it raises `FlaggedReplyError`. `on_reply` sees every try.
     """
+    if repairs < 0:
+        raise InputError(f"repairs must be 0 or more, not {repairs}")
     asked = with_schema([Turn("user", turns)] if isinstance(turns, str) else turns, output)
-    _, value = await repair_loop(model, asked, output, repairs, check, settings)
+    _, value = await repair_loop(
+        model, asked, output, repairs, settings, check=check, on_reply=on_reply
+    )
     return value
 
 
@@ -95,41 +101,42 @@ async def repair_loop(
     turns: Sequence[Turn],
     output: type[Output],
     repairs: int,
-    check: Callable[[Output], object] | None,
     settings: dict[str, Any],
-    accept: Callable[[Reply], None] = require_text,
+    *,
+    keep_flagged: bool = False,
+    check: Callable[[Output], object] | None = None,
+    on_reply: Callable[[Reply], object] | None = None,
 ) -> tuple[Reply, Output]:
     """The first valid reply to `turns`, which already describe the schema, and its value."""
-    # Only the last try is rejected as an effect. The earlier ones shaped the next request, so a
-    # resumed run must get them back rather than pay for them again.
-    for _ in range(repairs):
-        reply = await model.complete(turns, output=output, accept=accept, **settings)
+    tries = 0
+    outcome: Output | ValueError
+
+    def accept(reply: Reply) -> None:
+        nonlocal outcome
+        if on_reply is not None:
+            on_reply(reply)
+        if keep_flagged and flag_of(reply):
+            return
         require_text(reply)
         try:
-            return reply, parse(reply.text, output, check)
+            outcome = parse(reply.text, output, check)
         except ValueError as error:
-            turns = [*turns, *correction(reply, error)]
-
-    def accept_last(reply: Reply) -> None:
-        accept(reply)
-        if flag_of(reply) is None:
-            last_value(reply)
-
-    def last_value(reply: Reply) -> Output:
-        if not values:
-            try:
-                values.append(parse(reply.text, output, check))
-            except ValueError as error:
+            outcome = error
+            # Only the last try is rejected as an effect. The earlier ones shaped the next request,
+            # so a resumed run must get them back rather than pay for them again.
+            if tries > repairs:
                 raise InvalidOutputError(
-                    f"{model.name} gave no valid {output.__name__} in {repairs + 1} tries "
-                    f"({problems(error)}); raise repairs=, simplify the type or use another model"
+                    f"{model.name} gave no valid {output.__name__} after repairs={repairs} "
+                    f"({problems(error)}); simplify the type or use another model"
                 ) from error
-        return values[0]
 
-    values: list[Output] = []  # so that validators and `check` see each reply once
-    reply = await model.complete(turns, output=output, accept=accept_last, **settings)
-    require_text(reply)
-    return reply, last_value(reply)
+    while True:
+        tries += 1
+        reply = await model.complete(turns, output=output, accept=accept, **settings)
+        require_text(reply)
+        if not isinstance(outcome, ValueError):
+            return reply, outcome
+        turns = [*turns, *await take_back(reply, outcome, settings)]
 
 
 def parse(text: str, output: type[Output], check: Callable[[Output], object] | None) -> Output:
@@ -140,8 +147,11 @@ def parse(text: str, output: type[Output], check: Callable[[Output], object] | N
     return value
 
 
-def correction(reply: Reply, error: ValueError) -> list[Turn]:
-    """The turns that show a model its invalid reply, and what was wrong with it."""
+async def take_back(reply: Reply, error: ValueError, settings: dict[str, Any]) -> list[Turn]:
+    """Withdraw an invalid reply from the event stream, and give the turns that ask for another."""
+    ctx = Context.current()
+    if ctx is not None and ctx.streaming and settings.get("stream", True) is True:
+        await ctx.emit_text("", restart=True)
     request = f"That reply is not valid: {problems(error)}. Send the corrected JSON object only."
     return [Turn("assistant", reply.text), Turn("user", request)]
 
