@@ -108,15 +108,22 @@ def convert(value: Any, wanted: Any) -> Any:
     raise InputError(f"the input is not a valid {name}{hint}: {problems}")
 
 
+def parse_json(text: str) -> Any:
+    try:
+        return from_json(text)
+    except ValueError as error:
+        raise InputError(f"the input is not valid JSON: {error}") from None
+
+
 def _readings(value: Any, adapter: TypeAdapter[Any]) -> list[Any]:
     """What `value` may mean, likeliest first."""
     if not isinstance(value, str):
         return [value]
     try:
-        readings = [from_json(value), value]
-    except ValueError as error:
+        readings = [parse_json(value), value]
+    except InputError:
         if value.lstrip().startswith("{"):
-            raise InputError(f"the input is not valid JSON: {error}") from None
+            raise
         readings = [value]
     required = _schema(adapter).get("required", ())
     if len(required) == 1 and not isinstance(readings[0], dict):

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import json
 import re
+import sys
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -44,9 +47,30 @@ def note(text: str, style: str = "dim") -> None:
     console(stderr=True).print(printable(text), style=style, soft_wrap=True)
 
 
+def stdout_to_stderr(wanted: bool = True) -> AbstractContextManager[Any]:
+    """Keep what the user's code prints out of output that a program will read."""
+    return redirect_stdout(sys.stderr if wanted else sys.stdout)
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2), flush=True)
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def dollars(usage: Mapping[str, Any]) -> str:
+    """The cost in `Usage.as_dict()`. A call with no known price is never shown as free."""
+    if not usage["unpriced"]:
+        return f"${usage['cost']:.4f}"
+    return f"at least ${usage['cost']:.4f}" if usage["cost"] else "price unknown"
+
+
+def usage_line(steps: int, usage: Mapping[str, Any]) -> str:
+    parts = [count(steps, "step")]
+    if usage["calls"]:
+        about = "about " if usage["estimated"] else ""
+        parts += [count(usage["calls"], "model call"), about + count(usage["tokens"], "token")]
+        parts.append(dollars(usage))
+    return ", ".join(parts)

@@ -1,0 +1,66 @@
+"""The folder that `--out` names."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import InputError
+
+JOURNAL, RESULT, TRACE, REPORT = "journal.db", "result.json", "trace.json", "report.html"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """One run's result, trace, report and journal."""
+
+    path: Path
+
+    @property
+    def journal(self) -> Path:
+        return self.path / JOURNAL
+
+    def claim(self) -> None:
+        """Make the folder, for a new run. Refused if that would replace a file."""
+        for name in (JOURNAL, RESULT, TRACE, REPORT):
+            if (self.path / name).exists():
+                resume = (
+                    f", or continue that run: orchestrator resume {shlex.quote(str(self.path))}"
+                )
+                raise InputError(
+                    f"{self.path} already holds {name}: choose another --out"
+                    + (resume if name == JOURNAL else "")
+                )
+        self.path.mkdir(parents=True, exist_ok=True)
+
+    def run_id(self) -> str | None:
+        """The run that result.json describes, if there is one."""
+        run_id = self._read(RESULT).get("run_id")
+        return run_id if isinstance(run_id, str) else None
+
+    def save_result(self, summary: dict[str, Any]) -> None:
+        self._write(RESULT, json.dumps(summary, indent=2, ensure_ascii=False))
+
+    def add_traces(self, traces: list[dict[str, Any]]) -> None:
+        """Keep the traces of the run's earlier parts too, since the new ones link to them."""
+        earlier = self._read(TRACE).get("data", [])
+        self._write(TRACE, json.dumps({"data": earlier + traces}))
+
+    def _read(self, name: str) -> dict[str, Any]:
+        try:
+            data = json.loads((self.path / name).read_bytes())
+        except FileNotFoundError:
+            return {}
+        except ValueError:
+            data = None
+        if not isinstance(data, dict):
+            raise InputError(f"{self.path / name} is not a JSON object; move it away and try again")
+        return data
+
+    def _write(self, name: str, text: str) -> None:
+        partial = self.path / f".{name}.partial"
+        partial.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+        partial.replace(self.path / name)
