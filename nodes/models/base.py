@@ -52,6 +52,7 @@ class Model(ABC):
         self.limiter = Limiter(rpm=rpm, tpm=tpm, concurrency=concurrency, retries=retries)
         self._price = None if price is None else _as_price(price)
         self._hidden_tokens = 0
+        self._calibrating = True
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -127,7 +128,7 @@ class Model(ABC):
         """Make one try, passing pieces of text to `on_text`. Counts left at 0 are estimated."""
 
     async def prepare(self, request: Request) -> None:  # noqa: B027 - optional for providers
-        """Load what `request` needs, or refuse it. Runs before each live call, never in a replay."""
+        """Load what `request` needs, or refuse it. Runs before each live call, not in a replay."""
 
     def prompt_bound(self, request: Request) -> int:
         """A number of input tokens that the provider's count of `request` does not exceed."""
@@ -222,9 +223,6 @@ class _Call:
                 if not self.sent or (isinstance(error, ModelError) and not error.charged):
                     call.refund()
                 raise
-            if ctx.budgeted:
-                # A gateway may add a prompt of its own, which later reservations must cover.
-                model._hidden_tokens += max(0, reply.input_tokens - model.prompt_bound(request))
             call.settle(
                 reply.input_tokens,
                 reply.output_tokens,
@@ -253,6 +251,10 @@ class _Call:
                 raise
         if not reply.input_tokens or (not reply.output_tokens and tokens.reply_bytes(reply)):
             reply = self._estimated(request, reply)
+        elif model._calibrating or (self.ctx is not None and self.ctx.budgeted):
+            # A gateway may add a prompt of its own, which later reservations must cover.
+            model._hidden_tokens += max(0, reply.input_tokens - model.prompt_bound(request))
+            model._calibrating = False
         if declared:
             model.limiter.charge(reply.input_tokens + reply.output_tokens - declared)
         self.cost = model.cost(reply)

@@ -114,6 +114,7 @@ class _Choice(Wire):
 
 class _Details(Wire):
     cached_tokens: Count = 0
+    cache_write_tokens: Count = 0
     reasoning_tokens: Count = 0
 
 
@@ -218,6 +219,7 @@ class Reader:
             usage.completion_tokens,
             tuple(self._logprobs),
             cached_tokens=read.cached_tokens if read else 0,
+            cache_write_tokens=read.cache_write_tokens if read else 0,
             reasoning_tokens=written.reasoning_tokens if written else 0,
             reasoning="".join(self._reasoning) or thinking,
             id=self._id,

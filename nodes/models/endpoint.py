@@ -147,7 +147,7 @@ class Endpoint:
             with anyio.move_on_after(self.timeout):
                 return await pool.post(target, headers, content, receive)
             error = ModelTimeoutError(
-                f"{self.who} gave no whole reply in {self.timeout:g} s; raise timeout= if it is slow"
+                f"{self.who} gave no whole reply in {self.timeout:g} s; raise timeout= if need be"
             )
         except Complaint as complaint:
             error = complaint.to_error(self.who, self._quote(complaint.message, key), self._key_fix)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -78,12 +77,12 @@ class Batch:
         network = self.weights.network
         output = network(
             input_ids=torch.tensor(tokens, device=network.device),
-            past_key_values=cache,
+            cache=cache,
             use_cache=True,
             logits_to_keep=1,
             **{name: tensor.to(network.device) for name, tensor in inputs.items()},
         )
-        return output.logits[:, -1].float().cpu(), output.past_key_values
+        return output.logits[:, -1].float().cpu(), output.cache
 
     def _start(self, job: Job) -> None:
         known, cache = self._longest_reading(job.tokens[:-1])
@@ -121,7 +120,8 @@ class Batch:
             return 0, None
 
         def shared(other: list[int]) -> int:
-            return len(commonprefix([tokens, other]))
+            pairs = enumerate(zip(tokens, other, strict=False))
+            return next((i for i, (a, b) in pairs if a != b), min(len(tokens), len(other)))
 
         readings = list(self._remembered)
         if self._rows:

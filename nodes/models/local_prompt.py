@@ -14,8 +14,6 @@ from orchestrator.nodes.models import wire
 from orchestrator.nodes.models.schema import OutputFormat, Schema, instructed
 from orchestrator.nodes.models.types import Request, ToolCall, ToolSpec, Turn
 
-CALL_OPENING = '{"tool": '
-
 # With free white space a small model can pad its JSON until the cap.
 _JSON_OPTIONS = {
     "whitespace_flexible": False,
@@ -27,7 +25,10 @@ _JSON_OPTIONS = {
 _TOOL_INSTRUCTION = """You can use these tools:
 {tools}
 
-To use one, reply with only {{"tool": NAME, "arguments": {{...}}}}. You will then get its result."""
+Whenever a tool can help, reply with nothing but its call, and wait for the result.
+For example, with a tool find_book, the request "Who wrote Emma?" gets this reply:
+{{"tool": "find_book", "arguments": {{"title": "Emma"}}}}"""
+_AFTER_RESULT = "That is the result. Answer in plain words now, unless you need another tool."
 
 
 def messages(request: Request, output: OutputFormat | None) -> list[dict[str, str]]:
@@ -52,7 +53,7 @@ def messages(request: Request, output: OutputFormat | None) -> list[dict[str, st
 
 def _text(turn: Turn) -> str:
     if turn.role == "tool":
-        return f"Result of the tool: {turn.text}"
+        return f"{turn.text}\n{_AFTER_RESULT}"
     calls = [
         json.dumps({"tool": call.name, "arguments": json.loads(wire.resendable(call.arguments))})
         for call in turn.tool_calls
@@ -98,7 +99,7 @@ def _call_rule(tool: ToolSpec) -> str:
 def tool_calls(text: str, tools: tuple[ToolSpec, ...]) -> tuple[ToolCall, ...]:
     """The call that a finished reply makes, if it makes one."""
     for tool in tools:
-        opening = f'{CALL_OPENING}"{tool.name}", "arguments": '
+        opening = f'{{"tool": "{tool.name}", "arguments": '
         if text.startswith(opening):
             return wire.tool_calls([(None, tool.name, text.removeprefix(opening)[:-1])])
     return ()

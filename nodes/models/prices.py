@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any
 
@@ -16,8 +16,9 @@ class Rates:
     """US dollars per million tokens."""
 
     input: float
-    cached: float
     output: float
+    cache_read: float
+    cache_write: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +31,13 @@ class ListPrice:
 
     def cost(self, reply: Reply) -> float:
         rates = self.rates[bisect_left(self.thresholds, reply.input_tokens)]
-        cached = min(reply.cached_tokens, reply.input_tokens)
-        read = (reply.input_tokens - cached) * rates.input + cached * rates.cached
-        return (read + reply.output_tokens * rates.output) / 1e6
+        plain = max(0, reply.input_tokens - reply.cached_tokens - reply.cache_write_tokens)
+        return (
+            plain * rates.input
+            + reply.cached_tokens * rates.cache_read
+            + reply.cache_write_tokens * rates.cache_write
+            + reply.output_tokens * rates.output
+        ) / 1e6
 
 
 @lru_cache(maxsize=256)
@@ -43,21 +48,21 @@ def list_price(name: str, base_url: str) -> ListPrice | None:
     """
     from genai_prices import Usage, calc_price
 
-    for where in ({"provider_api_url": base_url}, {"provider_id": "openai"}):
+    # Open weights cost whatever their host asks.
+    fallback = [] if "gpt-oss" in name else [{"provider_id": "openai"}]
+    for where in ({"provider_api_url": base_url}, *fallback):
         try:
             prices = calc_price(Usage(), name, **where).model_price  # type: ignore[call-overload]
         except LookupError:
             continue
-        read, cached, written = (
-            getattr(prices, f"{unit}_mtok", None) for unit in ("input", "cache_read", "output")
-        )
-        if read is None or written is None:
+        units = [getattr(prices, f"{field.name}_mtok", None) for field in fields(Rates)]
+        if units[0] is None or units[1] is None:
             return None
-        units = (read, read if cached is None else cached, written)
+        units = [units[0] if unit is None else unit for unit in units]
         thresholds = sorted({tier.start for unit in units for tier in getattr(unit, "tiers", ())})
         rates = [Rates(*(_rate(unit, start) for unit in units)) for start in (-1, *thresholds)]
-        highest = Price(max(rate.input for rate in rates), max(rate.output for rate in rates))
-        return ListPrice(thresholds, rates, highest)
+        reading = max(max(rate.input, rate.cache_write) for rate in rates)
+        return ListPrice(thresholds, rates, Price(reading, max(rate.output for rate in rates)))
     return None
 
 

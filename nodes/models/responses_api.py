@@ -89,6 +89,7 @@ class _Item(Wire):
 
 class _Details(Wire):
     cached_tokens: Count = 0
+    cache_write_tokens: Count = 0
     reasoning_tokens: Count = 0
     reason: str | None = None
 
@@ -164,6 +165,7 @@ class Reader:
             finish = "refusal" if reason == "content_filter" else "length"
         thoughts = [p.text for i in items("reasoning") for p in i.summary or i.content or ()]
         usage = response.usage or _Usage()
+        read = usage.input_tokens_details or _Details()
         as_sent = [call.id for call in calls] == [item.call_id for item in wanted]
         return Reply(
             refusal or text,
@@ -172,7 +174,8 @@ class Reader:
             usage.input_tokens,
             usage.output_tokens,
             tuple(entry.plain() for part in parts for entry in part.logprobs or ()),
-            cached_tokens=(usage.input_tokens_details or _Details()).cached_tokens,
+            cached_tokens=read.cached_tokens,
+            cache_write_tokens=read.cache_write_tokens,
             reasoning_tokens=(usage.output_tokens_details or _Details()).reasoning_tokens,
             reasoning="\n".join(thoughts) or thinking,
             payload=json.dumps(output) if calls and as_sent else None,

@@ -1,6 +1,6 @@
 """HTTP for model calls: one connection pool for each event loop, closed when its loop ends.
 
-On asyncio that is aiohttp, at a fraction of httpx's CPU; on trio, which aiohttp cannot serve, httpx.
+On asyncio that is aiohttp, at a fraction of httpx's CPU. On trio it is httpx.
 """
 
 from __future__ import annotations

@@ -116,6 +116,8 @@ class Reply:
     """True when the server gave no token counts, so that these are ours."""
     cached_tokens: int = 0
     """The part of `input_tokens` that the provider read from its cache."""
+    cache_write_tokens: int = 0
+    """The part of `input_tokens` that the provider wrote to its cache."""
     reasoning_tokens: int = 0
     """The part of `output_tokens` that was spent on reasoning."""
     reasoning: str = ""

@@ -70,7 +70,7 @@ def resendable(arguments: str) -> str:
 
 
 def tool_calls(calls: Iterable[tuple[str | None, str, str]]) -> tuple[ToolCall, ...]:
-    """Calls from (id, name, arguments), with our own ids where the server's are missing or alike."""
+    """Calls from (id, name, arguments), with new ids for any that are missing or alike."""
     by_id: dict[str, ToolCall] = {}
     for given, name, arguments in calls:
         # Nine letters and digits, since Mistral's templates take nothing else.
