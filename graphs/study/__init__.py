@@ -1,0 +1,80 @@
+"""Studies: batches with a score, which resume, share one budget and report with intervals.
+
+Each name is imported on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from orchestrator.graphs.study.evaluator import evaluate as evaluate
+    from orchestrator.graphs.study.evaluator import evaluate_sync as evaluate_sync
+    from orchestrator.graphs.study.evaluator import evaluation as evaluation
+    from orchestrator.graphs.study.intervals import Estimate as Estimate
+    from orchestrator.graphs.study.intervals import Mean as Mean
+    from orchestrator.graphs.study.intervals import bootstrap as bootstrap
+    from orchestrator.graphs.study.intervals import mean as mean
+    from orchestrator.graphs.study.intervals import share as share
+    from orchestrator.graphs.study.options import StudyOptions as StudyOptions
+    from orchestrator.graphs.study.reading.rows import Rows as Rows
+    from orchestrator.graphs.study.reading.rows import read_rows as read_rows
+    from orchestrator.graphs.study.reading.source import Place as Place
+    from orchestrator.graphs.study.report import Bars as Bars
+    from orchestrator.graphs.study.report import Entry as Entry
+    from orchestrator.graphs.study.report import Figure as Figure
+    from orchestrator.graphs.study.report import ItemView as ItemView
+    from orchestrator.graphs.study.report import Lines as Lines
+    from orchestrator.graphs.study.report import Matrix as Matrix
+    from orchestrator.graphs.study.report import Report as Report
+    from orchestrator.graphs.study.report import Section as Section
+    from orchestrator.graphs.study.report import Table as Table
+    from orchestrator.graphs.study.results import Counts as Counts
+    from orchestrator.graphs.study.results import Item as Item
+    from orchestrator.graphs.study.results import ItemFailed as ItemFailed
+    from orchestrator.graphs.study.results import Results as Results
+    from orchestrator.graphs.study.results import Scored as Scored
+    from orchestrator.graphs.study.results import read_results as read_results
+    from orchestrator.graphs.study.run import StudyRun as StudyRun
+    from orchestrator.graphs.study.runner import Job as Job
+    from orchestrator.graphs.study.runner import Recipe as Recipe
+    from orchestrator.graphs.study.runner import Runner as Runner
+    from orchestrator.graphs.study.study import Study as Study
+    from orchestrator.graphs.study.summary import Summary as Summary
+    from orchestrator.graphs.study.writing import write_csv as write_csv
+    from orchestrator.graphs.study.writing import write_json as write_json
+    from orchestrator.graphs.study.writing import write_jsonl as write_jsonl
+else:
+    _EXPORTS = {
+        "evaluator": ["evaluate", "evaluate_sync", "evaluation"],
+        "intervals": ["Estimate", "Mean", "bootstrap", "mean", "share"],
+        "options": ["StudyOptions"],
+        "reading.rows": ["Rows", "read_rows"],
+        "reading.source": ["Place"],
+        "report": [
+            "Bars",
+            "Entry",
+            "Figure",
+            "ItemView",
+            "Lines",
+            "Matrix",
+            "Report",
+            "Section",
+            "Table",
+        ],
+        "results": ["Counts", "Item", "ItemFailed", "Results", "Scored", "read_results"],
+        "run": ["StudyRun"],
+        "runner": ["Job", "Recipe", "Runner"],
+        "study": ["Study"],
+        "summary": ["Summary"],
+        "writing": ["write_csv", "write_json", "write_jsonl"],
+    }
+    _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__():
+        return __all__

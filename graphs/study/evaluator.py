@@ -1,0 +1,202 @@
+"""Any flow as a study: run it on every row, score it, and compare it with a baseline."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+import orchestrator
+from orchestrator.cli.loading import as_setup, load_object, load_setup
+from orchestrator.cli.options import model_spec
+from orchestrator.cli.setups import Setup
+from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.graphs.study.cases import Cases
+from orchestrator.graphs.study.options import StudyOptions
+from orchestrator.graphs.study.report import Figure, ItemView, Report, Table
+from orchestrator.graphs.study.results import Item, Results, Scored, read_results
+from orchestrator.graphs.study.run import StudyRun
+from orchestrator.graphs.study.scoring import Baseline, Comparison, Scorer, averages
+from orchestrator.graphs.study.study import Study
+from orchestrator.graphs.study.summary import Summary, plain_view
+from orchestrator.graphs.study.writing import StrPath
+
+if TYPE_CHECKING:
+    from orchestrator import Flow
+
+Floors = float | Mapping[str, float] | Iterable[str]
+
+
+async def evaluate(
+    flow: Flow[Any, Any] | Setup | str,
+    inputs: Any,
+    *,
+    score: Callable[..., Any] | str | None = None,
+    baseline: StrPath | None = None,
+    fail_under: Floors | None = None,
+    **options: Any,
+) -> Summary:
+    """Run or resume `evaluation(...)`. The other options are those of `StudyOptions`."""
+    study = evaluation(flow, inputs, score=score, baseline=baseline, fail_under=fail_under)
+    return await study.run(StudyOptions(**options))
+
+
+def evaluate_sync(flow: Flow[Any, Any] | Setup | str, inputs: Any, **options: Any) -> Summary:
+    """`evaluate`, from code that has no event loop."""
+    return anyio.run(partial(evaluate, flow, inputs, **options))
+
+
+def evaluation(
+    flow: Flow[Any, Any] | Setup | str,
+    inputs: Any,
+    *,
+    score: Callable[..., Any] | str | None = None,
+    baseline: StrPath | None = None,
+    fail_under: Floors | None = None,
+) -> Study:
+    """The study that runs `flow` on each of `inputs`: a file's path, or rows or messages.
+
+    `score(row, output)` gives a bool, a number, or a dict of them. `baseline` is the folder of an
+    earlier evaluation. `fail_under` is the least mean that passes, for every score or by name;
+    the name `NAME.change` is that score's change from the baseline. `flow` and `score` may be
+    given as `FILE.py:NAME`.
+    """
+    setup = load_setup(flow) if isinstance(flow, str) else as_setup(flow)
+    function = load_object(score) if isinstance(score, str) else score
+    scorer = None if function is None else Scorer(function)
+    floors = _floors(fail_under)
+    if not scorer and (floors or baseline):
+        raise InputError("--baseline and --fail-under need scores: name a function with --score")
+    if not baseline and any(name and name.endswith(".change") for name in floors):
+        raise InputError("--fail-under NAME.change needs a --baseline")
+
+    async def conduct(run: StudyRun) -> Report:
+        cases = Cases(inputs, setup.flow.input_type, scorer and scorer.row_model, run.options.limit)
+        cases.check(run.options.limit)
+        earlier = _baseline(baseline, run.folder) if baseline else None
+        revision = scorer and scorer.revision()
+        edited = run.remember("scorer", lambda: revision) != revision
+        results = await run.stage(
+            _scored_flow(setup, scorer, cases.classes),
+            cases,
+            id=(lambda row: row["id"]) if "id" in cases.columns else None,
+            message=lambda row: (cases.message(row), cases.for_scorer(row)),
+            record=lambda _, result: Scored(*result.output),
+        )
+        notes = []
+        if cases.column not in (None, "input"):
+            notes.append(f"The flow was given the column {cases.column!r}.")
+        if edited:
+            notes.append("The scorer was edited after this study began; earlier scores were kept.")
+        return _report(results, earlier, floors, notes)
+
+    label = Path(inputs).name if isinstance(inputs, str | os.PathLike) else ""
+    # The default model is a setting, because a bare `model()` in the flow gives it.
+    settings = {"score": scorer and scorer.name, "model": model_spec()}
+    return Study(setup.flow.name, conduct, settings=settings, label=label)
+
+
+def _scored_flow(setup: Setup, scorer: Scorer | None, classes: list[type]) -> Flow[Any, Any]:
+    """The scorer runs inside the run, so that a judge's calls are journalled and budgeted."""
+
+    async def case(message_and_row: tuple[Any, Any]) -> tuple[Any, Any]:
+        message, row = message_and_row
+        result = await setup.flow.run(message, until=setup.until, deps=setup.deps)
+        if result.stop.kind != "completed":
+            raise OrchestratorError(f"stopped before its end: {result.stop.reason}")
+        scores = await scorer(row, result.output) if scorer else {}
+        return orchestrator.to_plain(result.output), scores
+
+    graph: orchestrator.Graph[Any, Any] = orchestrator.Graph(f"evaluate {setup.flow.name}")
+    graph.path(orchestrator.START, case, orchestrator.END)
+    return graph.build(types=[setup.flow.input_type, *classes])
+
+
+def _baseline(folder: StrPath, own_folder: Path) -> Baseline:
+    if Path(folder).resolve() == own_folder.resolve():
+        raise InputError("the baseline is this study's own folder; give --out a new one")
+    earlier = Baseline(read_results(folder))
+    if not earlier.size:
+        raise InputError(f"the baseline in {folder} has no scores")
+    return earlier
+
+
+def _floors(given: Floors | None) -> dict[str | None, float]:
+    """The least value for each name. None stands for every score."""
+    if given is None or isinstance(given, Mapping):
+        return {name: float(value) for name, value in (given or {}).items()}
+    floors: dict[str | None, float] = {}
+    for text in [str(given)] if isinstance(given, int | float | str) else given:
+        found = re.fullmatch(
+            r"(?:(.+?)\s*=)?\s*([+-]?\d*\.?\d+(?:e[+-]?\d+)?)\s*(%?)", text.strip()
+        )
+        if not found:
+            raise InputError(f"--fail-under takes 0.8, 80% or NAME=0.8 (got {text!r})")
+        floors[found[1]] = float(found[2]) / (100 if found[3] else 1)
+    return floors
+
+
+def _failures(
+    floors: dict[str | None, float], means: dict[str, Any], changes: dict[str, Any]
+) -> list[str]:
+    named = {name: floor for name, floor in floors.items() if name is not None}
+    if None in floors:
+        named = dict.fromkeys(means or ["score"], floors[None]) | named
+    values = means | changes
+    failures = []
+    for name, floor in named.items():
+        value = values.get(name)
+        if value is None:
+            known = f"; there are {', '.join(values)}" if values and name not in values else ""
+            failures.append(f"{name} has no value to hold against {floor:g}{known}")
+        elif round(value, 9) < floor:  # rounded, so that the error of a sum decides nothing
+            failures.append(f"{name} is {value:.6g}, under {floor:g}")
+    return failures
+
+
+def _report(
+    results: Results, baseline: Baseline | None, floors: dict[str | None, float], notes: list[str]
+) -> Report:
+    scores = averages(results)
+    estimates = {name: average.estimate() for name, average in scores.items()}
+    means = {name: estimate.value for name, estimate in estimates.items()}
+    values: dict[str, Any] = {"score": next(iter(means.values()), None), "scores": estimates}
+    compared = baseline.compare(results) if baseline else {}
+    changes = {f"{name}.change": pair.change.estimate().value for name, pair in compared.items()}
+    if baseline:
+        values["baseline"] = {name: pair.as_dict() for name, pair in compared.items()}
+        if not compared:
+            notes = [*notes, "No scored item has the same input and score name in the baseline."]
+    if scores and results.counts.done < results.counts.items:
+        notes = [*notes, "The scores cover only the items that are done."]
+
+    def view(item: Item) -> ItemView:
+        shown = plain_view(item)
+        before = baseline.scores(item) if baseline else {}
+        cells = {**shown.cells, **{f"baseline {name}": before[name] for name in before}}
+        return ItemView(cells, shown.transcript)
+
+    return Report(
+        values=values,
+        headline=[Figure(name, estimates[name], scores[name].format) for name in scores],
+        sections=[_comparison(name, pair) for name, pair in compared.items()],
+        notes=notes,
+        facets=[name for name, average in scores.items() if average.format == "percent"],
+        view=view if baseline else None,
+        failures=_failures(floors, means, changes),
+    )
+
+
+def _comparison(name: str, pair: Comparison) -> Table:
+    before, now = pair.baseline.estimate().value, pair.now.estimate().value
+    return Table(
+        f"{name} against the baseline",
+        ["items", "baseline", "now", "change", "higher", "lower"],
+        [[pair.change.n, before, now, pair.change.estimate(), pair.higher, pair.lower]],
+        format=pair.now.format,
+    )

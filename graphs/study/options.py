@@ -1,0 +1,40 @@
+"""What every study takes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.errors import InputError
+from orchestrator.graphs.study.runner import Runner, run_here
+from orchestrator.graphs.study.writing import StrPath
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyOptions:
+    """How to run a study. All but `seed` may change between runs in one folder."""
+
+    out: StrPath | None = None
+    """The folder. By default one under `studies/`, named after the study and its settings."""
+    limit: int | None = None
+    seed: int = 42
+    concurrency: int = 16
+    rpm: float | None = None
+    tpm: float | None = None
+    max_cost: float | None = None
+    """USD for the whole study, its earlier runs included."""
+    budget: Any = None
+    """`Tokens(n)`, `Calls(n)` or both with `|`, for the whole study."""
+    ask: Any = None
+    """Answers the flow's questions at once. Without it they go to questions.csv."""
+    progress: bool = True
+    journal: str | None = None
+    """Where the runs are kept, if not in the folder."""
+    runner: Runner = run_here
+
+    def __post_init__(self) -> None:
+        for name in ("limit", "concurrency", "rpm", "tpm", "max_cost"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise InputError(f"{name} must be above 0, not {value}")

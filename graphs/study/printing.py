@@ -1,0 +1,133 @@
+"""A study's summary in the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.cli.terminal import console, count, dollars, printable, table
+from orchestrator.graphs.study.intervals import Estimate
+from orchestrator.graphs.study.questions import QUESTIONS_FILE
+from orchestrator.graphs.study.report import Bars, Cell, Format, Matrix, Section, Table
+from orchestrator.graphs.study.summary import Summary
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_MAX_TABLE_ROWS = 25
+
+
+def print_summary(summary: Summary) -> None:
+    """Print the headline, the report's tables, the counts and what to do next."""
+    out, report = console(), summary.report
+    out.print(printable(summary.title), style="bold")
+    if report.headline:
+        rows = [
+            [figure.label, *_headline(figure.value, figure.format)] for figure in report.headline
+        ]
+        headline = table("", "value", "95% interval", "n", right=("value", "n"))
+        headline.show_header = any(row[2] or row[3] for row in rows)
+        for row in rows:
+            headline.add_row(*map(printable, row))
+        out.print(headline)
+    for section in report.sections:
+        if section.terminal and (shown := _as_table(section)).rows:
+            out.print()
+            out.print(printable(shown.title), style="bold")
+            out.print(_rendered(shown))
+    out.print()
+    for text in report.notes:
+        out.print(printable(text), style="dim")
+    for text, style in _closing_lines(summary):
+        out.print(printable(text), style=style, soft_wrap=True)
+
+
+def _closing_lines(summary: Summary) -> list[tuple[str, str]]:
+    data, usage = summary.data, summary["usage"]
+    states = [f"{data[state]:,} {state}" for state in ("waiting", "pending") if data[state]]
+    states = [f"{data['done']:,} done", f"{data['failed']:,} failed", *states]
+    lines = [(f"{count(summary.items, 'item')}: {', '.join(states)}", "")]
+    if usage["calls"]:
+        used = [count(usage["calls"], "model call"), count(usage["tokens"], "token")]
+        lines.append((", ".join([*used, dollars(usage)]), ""))
+    for error in data["errors"]:
+        others = f" and {error['count'] - 1:,} more" if error["count"] > 1 else ""
+        lines.append((f"Item {error['first_id']}{others}: {error['error']}", "red"))
+    if summary.failed:
+        lines.append(("Run the same command again to retry the failed items.", ""))
+    if data["stopped"]:
+        lines.append((f"Stopped early: {data['stopped']}. Raise it to go on.", "yellow"))
+    if data["waiting"]:
+        sheet = summary.folder / QUESTIONS_FILE
+        lines.append((f"Type the answers into {sheet}, then run the same command.", "yellow"))
+    lines += [(failure, "bold red") for failure in data["failures"]]
+    page = summary.folder / "report.html"
+    return [*lines, (f"Results: {page if page.exists() else summary.folder}", "dim")]
+
+
+def _headline(value: Cell, format: Format) -> list[str]:
+    if not isinstance(value, Estimate):
+        return [_text(value, format), "", ""]
+    return [_text(value.value, format), _interval(value, format), f"{value.n:,}"]
+
+
+def _interval(estimate: Estimate, format: Format) -> str:
+    if estimate.low is None or estimate.high is None:
+        return ""
+    return f"{_text(estimate.low, format)} to {_text(estimate.high, format)}"
+
+
+def _text(cell: Cell, format: Format) -> str:
+    match cell:
+        case None:
+            return "n/a"
+        case Estimate():
+            interval = _interval(cell, format)
+            return _text(cell.value, format) + (f" ({interval})" if interval else "")
+        case bool():
+            return "yes" if cell else "no"
+        case int():
+            return f"{cell:,}"
+        case float() if format == "percent":
+            return f"{cell:.1%}"
+        case float():
+            return f"{cell:.2g}" if 0 < abs(cell) < 0.1 else f"{cell:,.2f}"
+    return str(cell)
+
+
+def _as_table(section: Section) -> Table:
+    if isinstance(section, Table):
+        return section
+    rows: list[Sequence[Cell]]
+    if isinstance(section, Matrix):
+        corner = " \\ ".join(filter(None, [section.row_label, section.column_label]))
+        rows = [[name, *cells] for name, cells in zip(section.rows, section.cells, strict=True)]
+        return Table(section.title, [corner, *section.columns], rows, format=section.format)
+    series: dict[str, dict[Any, Any]] = {name: dict(v) for name, v in section.series.items()}
+    keys = list(dict.fromkeys(key for points in series.values() for key in points))
+    if isinstance(section, Bars):
+        corner, labels = "", {key: str(key) for key in keys}
+    else:
+        corner, labels = section.x_label, {key: f"{key:g}" for key in sorted(keys)}
+    rows = [
+        [label, *(points.get(key, "") for points in series.values())]
+        for key, label in labels.items()
+    ]
+    return Table(section.title, [corner, *series], rows, format=section.format)
+
+
+def _rendered(section: Table) -> RenderableType:
+    format = section.format
+    formats = [format] * len(section.columns) if isinstance(format, str) else format
+    names = [printable(name) for name in section.columns]
+    numeric = tuple(
+        name
+        for position, name in enumerate(names)
+        if not any(isinstance(row[position], str) and row[position] for row in section.rows)
+    )
+    made = table(*names, right=numeric)
+    for row in section.rows[:_MAX_TABLE_ROWS]:
+        made.add_row(*(printable(_text(*pair)) for pair in zip(row, formats, strict=True)))
+    if len(section.rows) > _MAX_TABLE_ROWS:
+        made.add_row(f"and {len(section.rows) - _MAX_TABLE_ROWS:,} more", style="dim")
+    return made

@@ -1,0 +1,267 @@
+"""One sitting of a study: its folder, its journal and its budget."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+
+import orchestrator
+from orchestrator import Usage
+from orchestrator.cli.loading import as_setup
+from orchestrator.cli.setups import Setup
+from orchestrator.errors import InputError, describe, sole
+from orchestrator.graphs.study.ledger import Ledger
+from orchestrator.graphs.study.manifest import (
+    MAIN_STAGE,
+    Manifest,
+    refuse_changes,
+    stage_path,
+    without_pace,
+)
+from orchestrator.graphs.study.options import StudyOptions
+from orchestrator.graphs.study.progress import Tally, showing
+from orchestrator.graphs.study.questions import QUESTIONS_FILE, Questions
+from orchestrator.graphs.study.reading.source import brief
+from orchestrator.graphs.study.results import Item, Results
+from orchestrator.graphs.study.runner import Job, Recipe, as_json
+from orchestrator.graphs.study.stage import Inputs, Stage
+
+if TYPE_CHECKING:
+    from orchestrator import Budget, Flow, Result
+
+DERIVED_FILES = ("summary.json", "report.json", "report.jsonl", "report.html", "results.csv")
+_OWN_FILES = (*DERIVED_FILES, "results.jsonl", "study.json", "stages", QUESTIONS_FILE)
+
+
+class StudyRun:
+    """What a study's function is given, to run its stages with."""
+
+    def __init__(
+        self, folder: Path, manifest: Manifest, ledger: Ledger, journal: Any, options: StudyOptions
+    ) -> None:
+        self.folder, self.options = folder, options
+        self.halted: str | None = None
+        """Why no more items are started: a spent budget, or a fatal error."""
+        self.fatal: BaseException | None = None
+        self.stages: dict[str, Results] = {}
+        self.continued: set[str] = set()
+        """The stages whose unfinished items a later stage has taken over."""
+        self._manifest, self._ledger, self._journal = manifest, ledger, journal
+        self._questions = Questions(folder)
+        self._budget: Budget | None = None
+        self._spent = Usage()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, folder: Path, name: str, settings: dict[str, Any], options: StudyOptions
+    ) -> AsyncIterator[StudyRun]:
+        """Take the folder, which is refused if it is in use or holds another study's results."""
+        async with AsyncExitStack() as stack:
+            if not (folder / "study.json").exists():
+                _refuse_foreign_files(folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(FileLock(folder / ".lock", timeout=0, thread_local=False))
+            except Timeout:
+                raise InputError(f"another command is running the study in {folder}") from None
+            manifest = Manifest.read(folder) or Manifest(name, settings)
+            manifest.write(folder)
+            ledger = stack.enter_context(closing(Ledger(folder, manifest.stages)))
+            address = options.journal or str(folder / "journal.db")
+            journal = await stack.enter_async_context(orchestrator.open_journal(address))
+            run = cls(folder, manifest, ledger, journal, options)
+            await run._begin(name, settings)
+            yield run
+
+    async def _begin(self, name: str, settings: dict[str, Any]) -> None:
+        self._spent = await self.spent()
+        stored = self._manifest
+        if self._spent.tokens or self._ledger.has_results():
+            before = {"study": stored.study, **stored.settings}
+            refuse_changes(self.folder, before, {"study": name, **settings})
+        else:
+            # Nothing was answered yet, so a mistyped setting can be put right in the same folder.
+            self._ledger.clear(stored.stages)
+            self._manifest = Manifest(name, settings)
+            self._manifest.write(self.folder)
+        limit = self.options.budget
+        if self.options.max_cost is not None:
+            cost = orchestrator.Cost(self.options.max_cost)
+            limit = cost if limit is None else limit | cost
+        if limit is not None:
+            self._budget = orchestrator.Budget(limit, spent=self._spent)
+
+    async def spent(self) -> Usage:
+        """What the whole study has used, in failed and unfinished runs too."""
+        total = self._ledger.usage_of_done()
+        for run_id in self._ledger.other_runs():
+            if await self._journal.info(run_id):
+                total += (await self._journal.read(run_id)).usage
+        return total
+
+    def remember(self, name: str, compute: Callable[[], Any]) -> Any:
+        """The JSON value that `compute()` gave when a later item first ran in this folder.
+
+        Use it for what a stage derives from all of an earlier one, which would otherwise shift
+        when failed items are retried or the limit grows.
+        """
+        remembered = self._manifest.remembered
+        if name not in remembered:
+            remembered[name] = as_json(orchestrator.to_plain(compute()), f"the value {name!r}")
+        return remembered[name]
+
+    async def stage(
+        self,
+        flow: Recipe | Setup | Flow[Any, Any],
+        inputs: Inputs,
+        *,
+        name: str = MAIN_STAGE,
+        id: Callable[[Any], object] | None = None,
+        message: Callable[[Any], Any] | None = None,
+        record: Callable[[Any, Result[Any]], Any] | None = None,
+        again: Callable[[Item], Any] | None = None,
+        limited: bool = True,
+        until: Any = None,
+        deps: Any = None,
+        ask: Any = None,
+        concurrency: int | None = None,
+    ) -> Results:
+        """Run `flow` on each input that has no result yet, and give the results of all.
+
+        `inputs` is walked twice, to check and to run: pass a collection, `read_rows(...)` or a
+        generator function. The `Results` of an earlier stage are continued one to one. An item's
+        `id(input)` is by default its position from 1. The flow gets `message(input)`, and
+        `record(input, result)` makes the output of a completed run. After an `ItemFailed` with an
+        output, the next run gets `again(item)`.
+
+        Raises `InputError`, before any run, for a bad row, a repeated id or a changed input.
+        """
+        if name in self.stages or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise ValueError(f"{name!r}: a stage needs its own name, of letters, digits, - and _")
+        recipe = flow if isinstance(flow, Recipe) else None
+        settings = without_pace(recipe.settings) if recipe else {}
+        refuse_changes(self.folder, self._manifest.stages.get(name, settings), settings)
+        stage = Stage(
+            name=name,
+            study_id=self._manifest.id,
+            ledger=self._ledger,
+            questions=self._questions,
+            inputs=inputs,
+            limit=self.options.limit if limited else None,
+            id=id,
+            message=message,
+            record=record,
+            again=again,
+        )
+        await stage.check()
+        self._refuse_changed_input(name)
+        self._ledger.forget_changed(name)
+        counts = self._ledger.counts(name)
+        if self.halted or counts.done == counts.items:
+            self._ledger.settle(name)
+        else:
+            setup = recipe.make() if recipe else as_setup(flow)
+            given = {"until": until, "deps": deps}
+            setup = replace(setup, **{key: v for key, v in given.items() if v is not None})
+            self._commit(name, settings)
+            tally = Tally(counts.items, counts.done, self._spent.cost, self._spent.tokens)
+            await self._run(stage, tally, setup, recipe, ask or self.options.ask, concurrency)
+        return self._results(name, inputs)
+
+    def _refuse_changed_input(self, name: str) -> None:
+        # Only the first stage's input is the user's own; a lower limit also leaves items out.
+        only_fewer = self.options.limit and not self._ledger.counts(name).pending
+        if (id := self._ledger.changed(name)) is not None:
+            problem = "has changed"
+        elif not (self.stages or only_fewer) and (id := self._ledger.missing(name)) is not None:
+            problem = "is gone"
+        else:
+            return
+        raise InputError(
+            f"{self.folder} holds results for other input: item {brief(id)} {problem}. "
+            "Use the same input to resume it, or another folder (--out)"
+        )
+
+    def _commit(self, name: str, settings: dict[str, Any]) -> None:
+        self._manifest.stages[name] = settings
+        self._manifest.write(self.folder)
+        for stale in DERIVED_FILES:
+            (self.folder / stale).unlink(missing_ok=True)
+
+    def _results(self, name: str, inputs: Inputs) -> Results:
+        counts = self._ledger.counts(name)
+        for earlier_name, earlier in self.stages.items():
+            if earlier is inputs:
+                self.continued.add(earlier_name)
+                counts = replace(counts, pending=counts.pending + earlier.counts.pending)
+        self.stages[name] = Results(stage_path(self.folder, name), counts)
+        return self.stages[name]
+
+    async def _run(
+        self,
+        stage: Stage,
+        tally: Tally,
+        setup: Setup,
+        recipe: Recipe | None,
+        ask: Any,
+        concurrency: int | None,
+    ) -> None:
+        label = self._manifest.study if stage.name == MAIN_STAGE else stage.name
+        # A bar would draw over the questions that `ask` puts in the terminal.
+        progress = showing(label, tally, wanted=self.options.progress and not ask)
+        with self._ledger.running(stage.name), progress as refresh:
+
+            def keep(item: Item) -> None:
+                self._ledger.put(stage.name, item)
+                tally.finished += 1
+                tally.failed += item.status == "failed"
+                tally.cost += item.usage.get("cost", 0)
+                tally.tokens += item.usage.get("tokens", 0)
+                refresh()
+
+            job = Job(
+                setup=setup,
+                recipe=recipe,
+                messages=stage.messages(lambda: not self.halted, keep),
+                run_id=stage.run_id,
+                answers=stage.answers,
+                ask=ask,
+                journal=self._journal,
+                budget=self._budget,
+                concurrency=concurrency or self.options.concurrency,
+            )
+            try:
+                await self._collect(job, stage, keep)
+            except Exception as raised:
+                if not getattr(error := sole(raised), "fatal", False):
+                    raise
+                self.halted, self.fatal = describe(error), error
+        self._spent = await self.spent()
+        self._questions.write(self._ledger.waiting())
+
+    async def _collect(self, job: Job, stage: Stage, keep: Callable[[Item], None]) -> None:
+        async with self.options.runner(job) as runs:
+            async for run in runs:
+                item = await stage.outcome(run.index, run.result, run.error)
+                stopped = run.result and run.result.stop.kind == "stopped"
+                if stopped and self._budget and self._budget.exhausted:
+                    self.halted = f"the budget is spent ({run.result.stop.reason})"
+                else:
+                    keep(item)
+
+
+def _refuse_foreign_files(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, not a folder")
+    if taken := [name for name in _OWN_FILES if (folder / name).exists()]:
+        raise InputError(
+            f"{folder} is not a study's folder, and its {taken[0]} would be overwritten; "
+            "choose another folder (--out)"
+        )

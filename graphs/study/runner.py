@@ -1,0 +1,79 @@
+"""Where a stage's runs take place."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.cli.loading import as_setup
+from orchestrator.cli.setups import Setup, factory_name
+from orchestrator.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator import Budget
+
+
+class Recipe:
+    """How any process can make a flow: `factory(**settings)`, which gives a `Flow` or a `Setup`.
+
+    The settings are JSON data. They are stored, so they must hold no key.
+    """
+
+    def __init__(self, factory: Callable[..., Any], /, **settings: Any) -> None:
+        self.factory = factory
+        self.settings: dict[str, Any] = as_json(settings, f"the settings of {factory.__name__}")
+
+    def make(self) -> Setup:
+        return as_setup(self.factory(**self.settings))
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"factory": factory_name(self.factory), "settings": self.settings}
+
+
+def as_json(value: Any, what: str) -> Any:
+    """`value` as it would come back from a file."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be JSON data: {error}") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """The runs of one stage. Each starts, or resumes if the journal has its id."""
+
+    setup: Setup
+    recipe: Recipe | None
+    """None if the stage was given a built flow, which cannot leave this process."""
+    messages: Iterable[Any]
+    run_id: Callable[[int, Any], str]
+    """The id for a message, from its position in `messages`."""
+    answers: Callable[[str], dict[str, Any] | None]
+    """A person's answers to a run's open questions, from its id."""
+    ask: Any
+    journal: Any
+    budget: Budget | None
+    concurrency: int
+
+
+Runner = Callable[[Job], AbstractAsyncContextManager[AsyncIterable[Any]]]
+"""Does a job's runs, and gives them as `flow.batch` does."""
+
+
+def run_here(job: Job) -> AbstractAsyncContextManager[AsyncIterable[Any]]:
+    """The default runner: a batch in this process."""
+    return job.setup.flow.batch(
+        job.messages,
+        window=job.concurrency,
+        run_id=job.run_id,
+        answers=job.answers,
+        ask=job.ask,
+        journal=job.journal,
+        budget=job.budget,
+        until=job.setup.until,
+        deps=job.setup.deps,
+        tags=job.recipe.as_dict() if job.recipe else None,
+    )

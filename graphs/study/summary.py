@@ -1,0 +1,191 @@
+"""The files that a study writes at its end: summary.json, the report's data and results.csv."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from orchestrator import Usage, to_plain
+from orchestrator.graphs.study.manifest import MAIN_STAGE, VERSION
+from orchestrator.graphs.study.report import Entry, ItemView, Report
+from orchestrator.graphs.study.results import Counts, Item, Results, read_results
+from orchestrator.graphs.study.writing import (
+    json_line,
+    json_text,
+    replacing,
+    write_csv,
+    write_json,
+)
+
+if TYPE_CHECKING:
+    from orchestrator.graphs.study.run import StudyRun
+
+_ERRORS_LISTED = 5
+_ERRORS_COUNTED = 1000
+_CELL_CHARACTERS = 32_000  # a spreadsheet's cell holds 32,767
+
+
+@dataclass(frozen=True)
+class Summary:
+    """How a study ended. `data` is summary.json, and `summary[key]` reads it."""
+
+    title: str
+    folder: Path
+    data: dict[str, Any]
+    report: Report
+
+    def __getitem__(self, key: str) -> Any:
+        return self.data[key]
+
+    @property
+    def items(self) -> int:
+        return int(self.data["items"])
+
+    @property
+    def failed(self) -> int:
+        return int(self.data["failed"])
+
+    @property
+    def results(self) -> Results:
+        return read_results(self.folder)
+
+    @property
+    def exit_code(self) -> int:
+        """0 if every item is done or waits for a person, and every check held; else 1."""
+        return int(bool(self.failed or self.data["stopped"] or self.data["failures"]))
+
+
+def publish(
+    run: StudyRun, title: str, report: Report, about: dict[str, Any], usage: Usage
+) -> Summary:
+    """Write the files. summary.json comes last, so where it exists the others are complete."""
+    main = MAIN_STAGE if MAIN_STAGE in run.stages else next(reversed(run.stages), MAIN_STAGE)
+    counts = run.stages[main].counts if run.stages else Counts()
+    # A failure in an earlier stage leaves a gap in the later ones, so it counts as well.
+    counted = {name: run.stages[name] for name in run.stages if name not in run.continued}
+    counted |= {main: run.stages[main]} if run.stages else {}
+    errors = _Errors()
+    columns: dict[str, None] = {}
+    with replacing(run.folder / "report.jsonl") as file:
+        for name, results in counted.items():
+            for item in results:
+                if name == main or item.status != "done":
+                    row = _row(name, item, report if name == main else Report())
+                    columns |= dict.fromkeys(row["cells"])
+                    errors.add(item)
+                    file.write(json_line(row))
+    facts = {
+        **counts.as_dict(),
+        "failed": sum(results.counts.failed for results in counted.values()),
+        "waiting": sum(results.counts.waiting for results in counted.values()),
+        "stopped": run.halted,
+        "errors": errors.commonest(),
+        "failures": list(report.failures),
+        "usage": usage.as_dict(),
+        "stages": {name: results.counts.as_dict() for name, results in run.stages.items()},
+        **about,
+        "version": VERSION,
+    }
+    description = {
+        "title": title,
+        "headline": report.headline,
+        "sections": [{"kind": type(s).__name__.lower(), **vars(s)} for s in report.sections],
+        "notes": report.notes,
+        "facets": report.facets,
+        "columns": list(columns),
+        **facts,
+    }
+    write_json(run.folder / "report.json", description)
+    _write_table(run.folder, list(columns))
+    data = json.loads(json_text(to_plain({**report.values, **facts})))
+    write_json(run.folder / "summary.json", data)
+    return Summary(title, run.folder, data, report)
+
+
+class _Errors:
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._first: dict[str, str] = {}
+
+    def add(self, item: Item) -> None:
+        text = (item.error or "")[:300]
+        if item.status == "failed" and (text in self._first or len(self._first) < _ERRORS_COUNTED):
+            self._counts[text] += 1
+            self._first.setdefault(text, item.id)
+
+    def commonest(self) -> list[dict[str, Any]]:
+        return [
+            {"error": text, "count": count, "first_id": self._first[text]}
+            for text, count in self._counts.most_common(_ERRORS_LISTED)
+        ]
+
+
+def _row(stage: str, item: Item, report: Report) -> dict[str, Any]:
+    has_output = item.status == "done" or item.output is not None
+    if report.view and has_output:
+        view = report.view(item)
+    elif report.view or stage != MAIN_STAGE:
+        view = ItemView({}, [Entry("input", _text(item.input))])
+    else:
+        view = plain_view(item)
+    return {
+        "id": item.id,
+        "stage": stage,
+        "status": item.status,
+        "error": item.error,
+        "tokens": item.usage.get("tokens", 0),
+        "cost": item.usage.get("cost", 0),
+        "run_id": item.run_id,
+        "cells": to_plain(dict(view.cells)),
+        "transcript": [vars(entry) for entry in view.transcript],
+    }
+
+
+def plain_view(item: Item) -> ItemView:
+    """An item as its input, its output and its scores. A chat is shown as a transcript."""
+    given = item.input if isinstance(item.input, dict) else {"input": item.input}
+    cells = {name: _cell(value) for name, value in given.items() if name != "id"}
+    output, transcript = item.output, []
+    if isinstance(output, list) and output and all(map(_is_message, output)):
+        transcript = [Entry(message["sender"], message["text"]) for message in output]
+        output = output[-1]["text"]
+    for name, value in {"output": _cell(output), **item.scores}.items():
+        if name in cells:
+            cells[f"input {name}"] = cells.pop(name)
+        cells[name] = value
+    return ItemView(cells, transcript)
+
+
+def _is_message(value: object) -> bool:
+    return isinstance(value, dict) and "sender" in value and "text" in value
+
+
+def _cell(value: Any) -> Any:
+    return _text(value) if isinstance(value, list | dict) else value
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json_text(value)
+
+
+def _write_table(folder: Path, cells: list[str]) -> None:
+    first, last = ["id", "status"], ["error", "tokens", "cost"]
+    names = {name: f"item {name}" if name in first + last else name for name in cells}
+
+    def rows() -> Iterator[dict[str, Any]]:
+        with (folder / "report.jsonl").open("rb") as lines:
+            for row in map(json.loads, lines):
+                shown = {names[name]: value for name, value in row["cells"].items()}
+                yield {name: _cut(value) for name, value in (row | shown).items()}
+
+    write_csv(folder / "results.csv", rows(), [*first, *names.values(), *last])
+
+
+def _cut(value: Any) -> Any:
+    if isinstance(value, str) and len(value) > _CELL_CHARACTERS:
+        return value[:_CELL_CHARACTERS] + " [cut here; results.jsonl has it all]"
+    return value

@@ -1,0 +1,96 @@
+"""Output files. Each appears whole or not at all."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from orchestrator import to_plain
+
+StrPath = str | os.PathLike[str]
+
+_STARTS_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
+
+
+def open_output(path: Path, mode: str = "w", encoding: str = "utf-8") -> TextIO:
+    # Half of a surrogate pair, which a cut reply can hold, becomes its JSON escape.
+    file: Any = path.open(mode, encoding=encoding, errors="backslashreplace", newline="")
+    return file  # type: ignore[no-any-return]
+
+
+@contextmanager
+def replacing(path: StrPath, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """A file that takes the place of `path` once it is complete and on disk."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.part")
+    try:
+        with open_output(draft, encoding=encoding) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def json_text(plain: object, indent: int | None = None) -> str:
+    """Strict JSON, which every program can read: NaN and infinity become null."""
+    try:
+        return json.dumps(plain, ensure_ascii=False, allow_nan=False, indent=indent)
+    except ValueError:
+        return json_text(json.loads(json.dumps(plain), parse_constant=lambda _: None), indent)
+
+
+def json_line(plain: object) -> str:
+    text = json_text(plain)
+    # Valid in JSON, but `str.splitlines` and some editors end a line at each.
+    for separator in "\x85\u2028\u2029":
+        text = text.replace(separator, f"\\u{ord(separator):04x}")
+    return text + "\n"
+
+
+def write_json(path: StrPath, value: object) -> None:
+    """Write one value as indented JSON."""
+    with replacing(path) as file:
+        file.write(json_text(to_plain(value), indent=2) + "\n")
+
+
+def write_jsonl(path: StrPath, rows: Iterable[object]) -> None:
+    """Write one JSON value a line, lazily."""
+    with replacing(path) as file:
+        file.writelines(json_line(to_plain(row)) for row in rows)
+
+
+def write_csv(
+    path: StrPath, rows: Iterable[Mapping[str, Any]], columns: Sequence[str] | None = None
+) -> None:
+    """Write a table that is safe to open in a spreadsheet.
+
+    Text that would start a formula gets a leading apostrophe, lists and objects become JSON, and
+    a byte-order mark tells Excel the encoding. With `columns` the rows are written lazily.
+    """
+    if columns is None:
+        rows = list(rows)
+        columns = list(dict.fromkeys(name for row in rows for name in row))
+    with replacing(path, encoding="utf-8-sig") as file:
+        # Quoted, so that a program that splits at semicolons finds no formula inside a text.
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(map(_cell, columns))
+        writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+
+
+def _cell(value: object) -> object:
+    plain = to_plain(value)
+    if isinstance(plain, list | dict):
+        return json_text(plain)
+    if isinstance(plain, str) and _STARTS_FORMULA.match(plain) and not _NUMBER.fullmatch(plain):
+        return "'" + plain
+    return plain
