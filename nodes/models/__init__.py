@@ -26,11 +26,18 @@ from orchestrator.nodes.models.types import (
 )
 
 # A chat needs only the types above, so the rest loads on first use.
-_LAZY = {"DEFAULT_MODEL": "spec", "Endpoint": "endpoint", "Model": "base", "model": "spec"}
+_LAZY = {
+    "rate_limits": "limiter",
+    "DEFAULT_MODEL": "spec",
+    "Endpoint": "endpoint",
+    "Model": "base",
+    "model": "spec",
+}
 
 if TYPE_CHECKING:
     from orchestrator.nodes.models.base import Model
     from orchestrator.nodes.models.endpoint import Endpoint
+    from orchestrator.nodes.models.limiter import rate_limits
     from orchestrator.nodes.models.spec import DEFAULT_MODEL, model
 else:
 
@@ -62,4 +69,5 @@ __all__ = [
     "Turn",
     "UnreachableError",
     "model",
+    "rate_limits",
 ]

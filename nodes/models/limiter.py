@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import random
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from time import monotonic
 from typing import TypeVar
@@ -29,6 +31,27 @@ _CATCH_UP_SECONDS = 0.03
 _FIRST_BACKOFF_SECONDS, _LAST_BACKOFF_SECONDS = 0.5, 8.0
 # The gap between calls after a refusal: it doubles with each one, and shrinks with each success.
 _FIRST_GAP_SECONDS, _LAST_GAP_SECONDS, _GAP_DECAY = 0.005, 2.0, 0.98
+
+
+_imposed: ContextVar[tuple[float, float]] = ContextVar("rates", default=(math.inf, math.inf))
+
+
+@contextmanager
+def rate_limits(rpm: float | None = None, tpm: float | None = None) -> Iterator[None]:
+    """Hold each model called from this block to these rates, where its own are higher."""
+    _check_positive(rpm=rpm, tpm=tpm)
+    outer_rpm, outer_tpm = _imposed.get()
+    token = _imposed.set((min(rpm or math.inf, outer_rpm), min(tpm or math.inf, outer_tpm)))
+    try:
+        yield
+    finally:
+        _imposed.reset(token)
+
+
+def _check_positive(**limits: float | None) -> None:
+    for name, value in limits.items():
+        if value is not None and not value > 0:
+            raise InputError(f"{name} must be above zero, not {value}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +86,7 @@ class Limiter:
         concurrency: int = 1000,
         retries: int = 4,
     ) -> None:
-        for name, value in (("rpm", rpm), ("tpm", tpm), ("concurrency", concurrency)):
-            if value is not None and not value > 0:
-                raise InputError(f"{name} must be above zero, not {value}")
+        _check_positive(rpm=rpm, tpm=tpm, concurrency=concurrency)
         if retries < 0:
             raise InputError(f"retries cannot be negative: {retries}")
         self.rpm, self.tpm, self.concurrency, self.retries = rpm, tpm, concurrency, retries
@@ -85,20 +106,23 @@ class Limiter:
             gate = self._gates[loop] = _Gate(self.concurrency)
         await gate.slots.acquire()
         try:
-            if self._gap or self._rpm < math.inf or self._tpm < math.inf or self._is_paused():
-                cost = tokens() if self._tpm < math.inf else 0
+            if self._gap or min(self._rates()) < math.inf or self._is_paused():
                 async with gate.queue:
-                    while wait := self._depart(cost):
+                    while wait := self._depart(tokens):
                         await anyio.sleep(wait)
         except BaseException:
             gate.slots.release()
             raise
         return _Slot(gate)
 
+    def _rates(self) -> tuple[float, float]:
+        rpm, tpm = _imposed.get()
+        return min(rpm, self._rpm), min(tpm, self._tpm)
+
     def _is_paused(self) -> bool:
         return self._paused_until > monotonic()
 
-    def _depart(self, tokens: int) -> float:
+    def _depart(self, tokens: Callable[[], int]) -> float:
         """Take the next departure and give 0, or give the seconds until it is due."""
         with self._lock:
             now = monotonic()
@@ -108,15 +132,16 @@ class Limiter:
                 return due - now
             start = due if now - self._last_paced < 1 else now
             start = max(start, now - _CATCH_UP_SECONDS)
-            self._next_request = start + max(60 / (self._rpm * _HEADROOM), self._gap)
-            self._next_tokens = start + 60 * tokens / (self._tpm * _HEADROOM)
+            rpm, tpm = self._rates()
+            self._next_request = start + max(60 / (rpm * _HEADROOM), self._gap)
+            if tpm < math.inf:
+                self._next_tokens = start + 60 * tokens() / (tpm * _HEADROOM)
             return 0
 
     def charge(self, tokens: int) -> None:
         """Count tokens that a call used beyond those it declared."""
-        if tokens > 0 and self._tpm < math.inf:
-            with self._lock:
-                self._next_tokens += 60 * tokens / self._tpm
+        with self._lock:
+            self._next_tokens += 60 * max(0, tokens) / self._rates()[1]
 
     def follow(self, requests: Allowance, tokens: Allowance) -> None:
         """Take in the limits that came with a reply. The caller's own limits are never raised."""

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-import os
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import InputError
-from orchestrator.nodes.models.base import Model
-from orchestrator.nodes.models.providers import PROVIDERS
+from orchestrator.nodes.models.providers import PROVIDERS, setting
+
+if TYPE_CHECKING:
+    from orchestrator.nodes.models.base import Model
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
+
+_FROM_ENVIRONMENT: dict[str, Callable[[str], object]] = {
+    "rpm": float,
+    "tpm": float,
+    "max_tokens": int,
+    "price": lambda text: [float(rate) for rate in text.split(",")],
+}
 
 
 def model(spec: str | None = None, **options: Any) -> Model:
@@ -18,11 +27,13 @@ def model(spec: str | None = None, **options: Any) -> Model:
 
     A spec is `local:NAME_OR_FOLDER`, or `PROVIDER:NAME[@URL]` with openai, openai-responses,
     azure, azure-responses, vllm, ollama or llamacpp. Options are those of `Model`, and of
-    `RemoteModel` or `LocalModel`; one that is None is left at its default. Nothing is loaded and
-    no key is needed until the first call.
+    `RemoteModel` or `LocalModel`; one that is None is left at its default, which for `rpm`,
+    `tpm`, `max_tokens` and `price` is `ORCHESTRATOR_RPM` and so on. Nothing is loaded and no
+    key is needed until the first call.
     """
-    spec = (spec or os.environ.get("ORCHESTRATOR_MODEL") or DEFAULT_MODEL).strip()
-    options = {name: value for name, value in options.items() if value is not None}
+    spec = (spec or setting("ORCHESTRATOR_MODEL") or DEFAULT_MODEL).strip()
+    given = {name: value for name, value in options.items() if value is not None}
+    options = {**_environment_options(), **given}
     prefix, _, rest = spec.partition(":")
     prefix = prefix.lower()
     provider = prefix.removesuffix("-responses")
@@ -44,3 +55,15 @@ def model(spec: str | None = None, **options: Any) -> Model:
     if provider != prefix:
         options["api"] = "responses"
     return RemoteModel(name, provider=provider, **options)
+
+
+def _environment_options() -> dict[str, object]:
+    options = {}
+    for name, parse in _FROM_ENVIRONMENT.items():
+        variable = f"ORCHESTRATOR_{name.upper()}"
+        if text := setting(variable):
+            try:
+                options[name] = parse(text)
+            except ValueError:
+                raise InputError(f"{variable} must hold plain numbers, not {text!r}") from None
+    return options
