@@ -15,7 +15,10 @@ def storable(cls: Class) -> Class:
     It is stored under its package and class name. Dataclass fields at their default are left out,
     so a default must not change once runs are stored.
     """
-    STORABLE[f"{cls.__module__.partition('.')[0]}.{cls.__name__}"] = cls
+    name = f"{cls.__module__.partition('.')[0]}.{cls.__name__}"
+    if name in STORABLE and STORABLE[name].__module__ != cls.__module__:
+        raise TypeError(f"{STORABLE[name].__module__} has a storable {cls.__name__}; rename one")
+    STORABLE[name] = cls
     return cls
 
 

@@ -8,7 +8,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-pytest_plugins = ["tests.support.services"]
+pytest_plugins = ["tests.support.services", "tests.support.fake_openai"]
 
 
 @pytest.fixture(params=["asyncio", "trio"])

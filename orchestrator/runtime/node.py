@@ -1,0 +1,148 @@
+"""What the scheduler runs: users' functions and actors, and the base of every other node."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias, get_args, get_origin
+
+import anyio.to_thread
+
+from orchestrator.errors import InputError
+from orchestrator.runtime.activation import CURRENT, Activation
+from orchestrator.runtime.context import Context
+from orchestrator.runtime.signature import annotations_of, is_async, name_of, wants_context
+
+
+@dataclass(frozen=True, eq=False)
+class Seats:
+    """A node's `limit=`. Each run has its own set of them."""
+
+    count: int
+
+
+class Node:
+    """A step or a container of steps, ready to be put in any number of graphs."""
+
+    def __init__(self, name: str, *, leaf: bool = False, parts: Sequence[Node] = ()) -> None:
+        self.name = name
+        self.leaf = leaf
+        """Whether an activation counts as a step."""
+        self.parts = tuple(parts)
+        self.seats: Seats | None = None
+        self.actor: Actor | None = None
+        self.operation: str | None = None
+        self.helpers: tuple[object, ...] = ()
+        """Users' functions and classes, which tell a journal what types to expect."""
+
+    def start(self, activation: Activation, message: Any) -> Awaitable[Any]:
+        raise NotImplementedError
+
+    @property
+    def accepts(self) -> Any:
+        """The annotated type of its message, or `Any`."""
+        return Any
+
+    @property
+    def returns(self) -> Any:
+        return Any
+
+    def handovers(self) -> Iterable[tuple[Node, Node]]:
+        """The pairs of its parts in which the first's output is the second's message."""
+        return ()
+
+    def __repr__(self) -> str:
+        return f"<node {self.name}>"
+
+
+NodeLike: TypeAlias = Node | Callable[..., Any]
+
+
+class Function(Node):
+    arity = 1
+
+    def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
+        super().__init__(name or name_of(fn), leaf=True)
+        self.fn = fn
+        self.helpers = (fn,)
+        self.operation = getattr(fn, "operation", None)
+        passing = wants_context(fn, self.arity, self.name)
+        self._takes_context = passing is not None
+        call = fn if is_async(fn) else partial(in_thread, fn)
+        self._call = partial(_with_keyword, call) if passing == "keyword" else call
+
+    def start(self, activation: Activation, message: Any) -> Awaitable[Any]:
+        CURRENT.set(activation)
+        call: Callable[..., Awaitable[Any]] = self._call
+        return call(message, Context(activation)) if self._takes_context else call(message)
+
+    @property
+    def accepts(self) -> Any:
+        parameters = annotations_of(self.fn)[0]
+        return parameters[self.arity - 1] if len(parameters) >= self.arity else Any
+
+    @property
+    def returns(self) -> Any:
+        return annotations_of(self.fn)[1]
+
+
+class Actor(Function):
+    arity = 2
+
+    def __init__(self, fn: Callable[..., Any], initial: Any, name: str | None) -> None:
+        super().__init__(fn, name)
+        self.actor = self
+        self.initial = initial
+
+    async def start(self, activation: Activation, message: Any) -> Any:
+        CURRENT.set(activation)
+        context = (Context(activation),) if self._takes_context else ()
+        returned = await self._call(activation.state, message, *context)
+        if not isinstance(returned, tuple) or len(returned) != 2:
+            raise InputError(f"an actor must return (state, output), not {type(returned).__name__}")
+        activation.new_state = returned[:1]
+        return returned[1]
+
+    @property
+    def returns(self) -> Any:
+        pair = super().returns
+        return get_args(pair)[1] if get_origin(pair) is tuple and len(get_args(pair)) == 2 else Any
+
+
+def actor(fn: Callable[..., Any], *, initial: Any = None, name: str | None = None) -> Node:
+    """A node with a mailbox and private state: `fn(state, message[, ctx]) -> (state, output)`.
+
+    It handles one message at a time, in order of arrival. Each run of its graph starts from a
+    copy of `initial`.
+    """
+    return Actor(fn, initial, name)
+
+
+def as_node(body: NodeLike) -> Node:
+    if isinstance(body, Node):
+        return body
+    if not callable(body):
+        hint = "; call its build() first" if hasattr(body, "build") else ""
+        raise InputError(f"{body!r} is not a node: use a function, an agent or a built flow{hint}")
+    return Function(body)
+
+
+async def in_thread(fn: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Call a plain function in a worker thread, which is abandoned if the call is cancelled."""
+    activation = CURRENT.get()
+    limiter = None if activation is None else activation.scope.run.threads
+    call = partial(fn, *args, **keywords)
+    return await settled(
+        await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=limiter)
+    )
+
+
+async def settled(value: Any) -> Any:
+    """What a user's function gave, whether it was plain or async."""
+    return await value if inspect.isawaitable(value) else value
+
+
+def _with_keyword(call: Callable[..., Any], *args: Any) -> Any:
+    return call(*args[:-1], ctx=args[-1])

@@ -1,0 +1,71 @@
+"""The exceptions that carry the end of a branch up to its run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from orchestrator.errors import OrchestratorError, describe
+from orchestrator.runtime.question import Question
+from orchestrator.runtime.result import Stop
+
+
+class Halt(BaseException):
+    """A run has been told to stop. Not an `Exception`, so error handling never sees it."""
+
+
+class Suspended(BaseException):
+    """This branch can go no further until `questions` are answered."""
+
+    def __init__(self, questions: Sequence[Question] = ()) -> None:
+        super().__init__()
+        self.questions = tuple(questions)
+
+
+class Failed(OrchestratorError):
+    """A failure, with the node where it began."""
+
+    def __init__(
+        self,
+        reason: str,
+        node: str | None,
+        error: Exception | None = None,
+        kind: Literal["failed", "stalled"] = "failed",
+    ) -> None:
+        super().__init__(reason)
+        self.stop = Stop(kind, reason, node)
+        self.error = error
+
+    @classmethod
+    def of(cls, error: Exception, node: str) -> Failed:
+        if isinstance(error, Failed):
+            return error
+        return cls(f"node {node!r} failed: {describe(error)}", node, error)
+
+
+def own_error(error: Exception) -> Exception:
+    """The error as the node raised it."""
+    return error.error if isinstance(error, Failed) and error.error is not None else error
+
+
+def ungroup(error: BaseException) -> BaseException:
+    """What matters most in an exception group that a node's own task group raised."""
+    if not isinstance(error, BaseExceptionGroup):
+        return error
+    leaves = list(_leaves(error))
+    for kind in (Halt, Exception):
+        for leaf in leaves:
+            if isinstance(leaf, kind):
+                return leaf
+    waits = [leaf for leaf in leaves if isinstance(leaf, Suspended)]
+    return (
+        Suspended([question for wait in waits for question in wait.questions]) if waits else error
+    )
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from _leaves(member)
+    else:
+        yield error
