@@ -1,6 +1,5 @@
 """`resume`, `replay` and `fork`: running a stored run's flow again."""
 
-import os
 from pathlib import Path
 from shlex import quote
 from typing import Annotated, Any
@@ -11,9 +10,9 @@ import typer
 from orchestrator.cli import options
 from orchestrator.cli.app import installed_commands
 from orchestrator.cli.browse import step_at
-from orchestrator.cli.loading import as_setup, convert, load_setup
+from orchestrator.cli.limits import MaxCalls, MaxSeconds, MaxSteps, TokenBudget, limits
+from orchestrator.cli.loading import as_setup, convert, load_setup, read_text
 from orchestrator.cli.player import COMMAND_TAG, Player, summarize
-from orchestrator.cli.run import MaxSteps, Seconds, TokenBudget, limits, read_text
 from orchestrator.cli.setups import FACTORIES, Setup
 from orchestrator.cli.stored import Found, Run, find, unique
 from orchestrator.cli.terminal import count, print_json, stdout_to_stderr
@@ -46,8 +45,9 @@ def resume(
     journal: options.Journal = None,
     model: StoredModel = None,
     max_steps: MaxSteps = None,
+    max_calls: MaxCalls = None,
     token_budget: TokenBudget = None,
-    max_seconds: Seconds = None,
+    max_seconds: MaxSeconds = None,
     max_cost: options.MaxCost = None,
     as_json: options.Json = False,
     _env_file: options.EnvFile = None,
@@ -68,7 +68,7 @@ def resume(
         journal=found.journal,
         as_json=as_json,
         max_cost=max_cost,
-        until=limits(max_steps, token_budget, max_seconds),
+        until=limits(max_steps, max_calls, token_budget, max_seconds),
         flow_target=flow,
     )
     with stdout_to_stderr(as_json):
@@ -151,8 +151,9 @@ def _rebuild(found: Found, target: str | None, model: str | None) -> Setup:
     made: Any = (found.run.info.tags or {}).get(COMMAND_TAG)
     made = made if isinstance(made, dict) else {}
     if target:
-        if spec := model or made.get("model"):
-            os.environ["ORCHESTRATOR_MODEL"] = options.model_spec(str(spec))
+        options.export(made.get("model", {}))
+        if model:
+            options.export(options.model_settings(model))
         return load_setup(target)
     if "factory" not in made:
         was = quote(str(made.get("target", "FILE.py:FLOW")))

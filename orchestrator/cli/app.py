@@ -18,7 +18,7 @@ from orchestrator.errors import InputError, JournalError, OrchestratorError, des
 
 COMMANDS = {
     "run": ("orchestrator.cli.run:run", "Run a flow from a Python file."),
-    "draw": ("orchestrator.cli.run:draw", "Print a flow as a Mermaid diagram."),
+    "draw": ("orchestrator.cli.draw:draw", "Print a flow as a Mermaid diagram."),
     "runs": ("orchestrator.cli.browse:runs", "List the runs in a journal."),
     "show": ("orchestrator.cli.browse:show", "Show a stored run: what was said, steps and cost."),
     "resume": ("orchestrator.cli.again:resume", "Continue a run, or answer its questions."),

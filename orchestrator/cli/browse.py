@@ -36,6 +36,7 @@ class Status(StrEnum):
     stopped = "stopped"
     failed = "failed"
     stalled = "stalled"
+    cancelled = "cancelled"
 
 
 def runs(

@@ -64,14 +64,9 @@ def as_setup(made: Any) -> Setup:
     return made if isinstance(made, Setup) else Setup(made)
 
 
-def input_type(flow: orchestrator.Flow[Any, Any]) -> Any:
-    """What the flow's first node is annotated to take, or `Any`."""
-    return flow.input_type
-
-
 def to_input(flow: orchestrator.Flow[Any, Any], value: Any) -> Any:
     """Text or JSON data as the message that `flow` takes. Raises `InputError` if it cannot be."""
-    return convert(value, input_type(flow))
+    return convert(value, flow.accepts)
 
 
 def convert(value: Any, wanted: Any) -> Any:
@@ -108,6 +103,16 @@ def convert(value: Any, wanted: Any) -> Any:
     raise InputError(f"the input is not a valid {name}{hint}: {problems}")
 
 
+def read_text(argument: str) -> str:
+    """An argument's text; `-` stands for stdin."""
+    if argument != "-":
+        return argument
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise InputError("the input is not UTF-8 text") from None
+
+
 def parse_json(text: str) -> Any:
     try:
         return from_json(text)
@@ -120,7 +125,11 @@ def _readings(value: Any, adapter: TypeAdapter[Any]) -> list[Any]:
     if not isinstance(value, str):
         return [value]
     try:
-        readings = [parse_json(value), value]
+        parsed = parse_json(value)
+        # A bare word or number goes as text, or pydantic would take `true` for the number 1.
+        readings = [parsed] if isinstance(parsed, dict | list) else [value, parsed]
+        if isinstance(parsed, bool):
+            readings = [value]
     except InputError:
         if value.lstrip().startswith("{"):
             raise

@@ -2,14 +2,13 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from orchestrator.errors import InputError
-
-DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 def _load_env_file(path: Path | None) -> Path | None:
@@ -32,6 +31,13 @@ def positive(value: float | None) -> float | None:
 
 _SPEC = "local:HF_NAME, openai:NAME, openai:NAME@URL or azure:NAME"
 
+Target = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE.py:FLOW",
+        help="A flow, a graph or a function that makes one. Also package.module:FLOW.",
+    ),
+]
 Model = Annotated[
     str | None,
     typer.Option(
@@ -106,6 +112,8 @@ EnvFile = Annotated[
 
 def model_spec(spec: str | None = None) -> str:
     """The model that the user chose: `spec`, else ORCHESTRATOR_MODEL, else the local default."""
+    from orchestrator.nodes.models.spec import DEFAULT_MODEL
+
     spec = spec or os.environ.get("ORCHESTRATOR_MODEL") or DEFAULT_MODEL
     # Specs are stored in journals and study folders.
     if re.search(r"://[^/]*@|://.*\?.*(key|token|secret|sig)[^=&]*=", spec, re.IGNORECASE):
@@ -119,6 +127,16 @@ def model_settings(
     """Options as JSON data with no key in it. `orchestrator.nodes.model(**data)` is the model."""
     given = {"spec": model_spec(spec), "price": price and _parse_price(price), **settings}
     return {name: value for name, value in given.items() if value is not None}
+
+
+def export(settings: Mapping[str, Any]) -> None:
+    """Make `model_settings(...)` the defaults of every `model()` call in this process."""
+    for name in ("spec", "max_tokens", "price", "rpm", "tpm"):
+        if (value := settings.get(name)) is not None:
+            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+            os.environ[
+                "ORCHESTRATOR_MODEL" if name == "spec" else f"ORCHESTRATOR_{name.upper()}"
+            ] = text
 
 
 def _parse_price(text: str) -> list[float]:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import signal
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from functools import reduce
-from operator import or_
 from pathlib import Path
 from shlex import quote
 from typing import Any
@@ -20,6 +18,7 @@ import typer
 from orchestrator import Cost, Question, Result, Signal, events, to_plain, tracing
 from orchestrator.cli.asking import ask_at_terminal, print_questions
 from orchestrator.cli.folder import RunFolder
+from orchestrator.cli.limits import any_of
 from orchestrator.cli.loading import as_setup
 from orchestrator.cli.setups import Setup
 from orchestrator.cli.terminal import console, note, print_json, printable, usage_line
@@ -46,10 +45,12 @@ class Player:
         self._folder = RunFolder(out) if out else None
         self._journal = journal or (str(self._folder.journal) if self._folder else None)
         self._as_json, self._flow_target = as_json, flow_target
-        self._limits = [until, max_cost and Cost(max_cost)]
+        self._limits = any_of(until, Cost(max_cost) if max_cost else None)
         self._stdout = sys.stdout
         self._transcript = Transcript(console(stderr=as_json))
-        self._stop = Signal()
+        self._stop = Signal("interrupted")
+        self._one_question = anyio.Lock()
+        self._reached: defaultdict[str, anyio.Event] = defaultdict(anyio.Event)
         self._interrupted = self._unanswered = False
 
     def start(self, made: Any, message: Any, *, tags: Mapping[str, Any], **options: Any) -> None:
@@ -71,10 +72,8 @@ class Player:
             result, error = anyio.run(self._drive, setup, message, options)
         summary = summarize(setup, result)
         if self._folder and recording:
-            traces = recording.traces()
-            summary["trace_id"] = trace_of(result.run_id, traces)
             self._folder.save_result(summary)
-            self._folder.add_traces(traces)
+            self._folder.add_traces(recording.traces())
         if self._as_json:
             with redirect_stdout(self._stdout):
                 print_json(summary)
@@ -91,12 +90,11 @@ class Player:
     async def _drive(
         self, setup: Setup, message: tuple[Any, ...], options: dict[str, Any]
     ) -> tuple[Result[Any], RunError | None]:
-        self._one_question = anyio.Lock()
         # With a journal and no person at hand, a question waits for `resume`.
         attended = self._journal is None or (sys.stdin is not None and sys.stdin.isatty())
         stream = setup.flow.stream(
             *message,
-            until=reduce(or_, filter(None, [setup.until, *self._limits]), self._stop),
+            until=any_of(setup.until, self._limits, self._stop),
             deps=setup.deps,
             journal=self._journal,
             ask=self._ask if attended else None,
@@ -107,6 +105,8 @@ class Player:
                 async with stream as run:
                     async for event in run:
                         self._transcript.take(event)
+                        if isinstance(event, events.QuestionAsked):
+                            self._reached[event.id].set()
         except RunError as error:
             return error.result, error
         return run.result, None
@@ -116,6 +116,7 @@ class Player:
         self._stop.set()
 
     async def _ask(self, question: Question) -> str:
+        await self._reached[question.id].wait()  # so that what was said before it is on the screen
         async with self._one_question:
             with self._transcript.paused():
                 try:
@@ -165,10 +166,11 @@ class Player:
 
 
 def summarize(setup: Setup, result: Result[Any]) -> dict[str, Any]:
-    """What --json prints. Only a completed run has an `output`; any other has its `last` message."""
+    """What --json prints. A run that did not complete has no `output`, but its `last` message."""
     stop, completed = result.stop, result.stop.kind == "completed"
     summary = {
         "run_id": result.run_id,
+        "trace_id": result.trace_id,
         "flow": setup.flow.name,
         "stop": {
             "kind": stop.kind,
@@ -185,24 +187,17 @@ def summarize(setup: Setup, result: Result[Any]) -> dict[str, Any]:
     return dict(to_plain(summary))
 
 
-def trace_of(run_id: str, traces: list[dict[str, Any]]) -> str | None:
-    mark = {"key": "orchestrator.run_id", "type": "string", "value": run_id}
-    ours = (trace for trace in traces if any(mark in span["tags"] for span in trace["spans"]))
-    return next((trace["traceID"] for trace in ours), None)
-
-
 @contextmanager
 def _on_interrupt(stop: Callable[[], None]) -> Iterator[None]:
-    """Call `stop` on the loop at the first Ctrl-C or SIGTERM. A second one acts as it usually does."""
+    """Call `stop` at the first Ctrl-C or SIGTERM. A second one acts as it usually does."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    loop = asyncio.get_running_loop()
 
     def first(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        loop.call_soon_threadsafe(stop)
+        stop()
 
     before = {number: signal.signal(number, first) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -1,96 +1,96 @@
-"""`run` and `draw`: flows from the user's own files."""
+"""`run`: a flow from the user's own file, on one input or as a study of many."""
 
-import os
-import sys
-from functools import reduce
-from operator import or_
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-import orchestrator
-from orchestrator.cli import options
-from orchestrator.cli.loading import input_type, load_object, load_setup, parse_json, to_input
-from orchestrator.cli.terminal import print_json, stdout_to_stderr
+from orchestrator.cli import options as shared
+from orchestrator.cli.limits import MaxCalls, MaxSeconds, MaxSteps, TokenBudget, limits
+from orchestrator.cli.loading import load_setup, parse_json, read_text, to_input
+from orchestrator.cli.terminal import stdout_to_stderr
 from orchestrator.errors import InputError
+from orchestrator.graphs.study.command import run_study, with_study_options
+from orchestrator.graphs.study.options import StudyOptions
 
-Target = Annotated[
-    str,
-    typer.Argument(
-        metavar="FILE.py:FLOW",
-        help="A flow, a graph or a function that makes one. Also package.module:FLOW.",
-    ),
-]
-MaxSteps = Annotated[
-    int | None, typer.Option("--max-steps", min=1, metavar="N", help="Stop after this many steps.")
-]
-TokenBudget = Annotated[
-    int | None,
-    typer.Option("--token-budget", min=1, metavar="N", help="Spend at most this many tokens."),
-]
-Seconds = Annotated[
-    float | None,
-    typer.Option("--max-seconds", callback=options.positive, metavar="S", help="Stop after this."),
-]
+SINGLE_ONLY = ("json_input", "run_id", "conversation", "max_steps", "max_seconds")
+STUDY_ONLY = ("score", "baseline", "fail_under", "limit", "seed", "concurrency")
 
 
-def limits(steps: int | None, tokens: int | None, seconds: float | None) -> Any:
-    """The policy that the limit options ask for, or None."""
-    policies = [
-        steps and orchestrator.Steps(steps),
-        tokens and orchestrator.Tokens(tokens),
-        seconds and orchestrator.Seconds(seconds),
-    ]
-    return reduce(or_, filter(None, policies)) if any(policies) else None
-
-
-def read_text(argument: str) -> str:
-    """An argument's text; `-` stands for stdin."""
-    if argument != "-":
-        return argument
-    try:
-        return sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n")
-    except UnicodeDecodeError:
-        raise InputError("the input is not UTF-8 text") from None
-
-
+@with_study_options
 def run(
-    target: Target,
+    ctx: typer.Context,
+    target: shared.Target,
     text: Annotated[
         str | None,
         typer.Argument(metavar="[INPUT]", help="Text or JSON for the first node; - reads stdin."),
     ] = None,
+    *,
     json_input: Annotated[
         bool, typer.Option("--json-input", help="Read INPUT as JSON even where text would fit.")
     ] = False,
-    model: options.Model = None,
-    out: options.Out = None,
-    journal: options.Journal = None,
+    model: shared.Model = None,
+    max_tokens: shared.MaxTokens = None,
+    price: shared.Price = None,
+    out: shared.Out = None,
+    as_json: shared.Json = False,
+    journal: shared.Journal = None,
     run_id: Annotated[str | None, typer.Option(metavar="ID", help="A name for the run.")] = None,
     conversation: Annotated[
         str | None, typer.Option(metavar="ID", help="Make this a turn of a lasting conversation.")
     ] = None,
     max_steps: MaxSteps = None,
+    max_calls: MaxCalls = None,
     token_budget: TokenBudget = None,
-    max_seconds: Seconds = None,
-    max_cost: options.MaxCost = None,
-    as_json: options.Json = False,
-    _env_file: options.EnvFile = None,
+    max_seconds: MaxSeconds = None,
+    max_cost: shared.MaxCost = None,
+    inputs: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Run a study: JSON, JSON Lines, CSV, TSV or xlsx rows."),
+    ] = None,
+    score: Annotated[
+        str | None, typer.Option(metavar="FILE.py:FN", help="Scores each item: FN(row, output).")
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="An earlier study to compare with.")
+    ] = None,
+    fail_under: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]X", help="Exit with 1 if a mean score is below this."),
+    ] = None,
+    options: StudyOptions,
 ) -> None:
     """Run a flow on one input, printing as it goes, or on every row of --inputs.
 
-    INPUT becomes whatever the first node is annotated to take. --model chooses what a bare
-    model() in the file gives.
+    INPUT becomes whatever the first node is annotated to take. --model, --max-tokens, --price,
+    --rpm and --tpm are the defaults of the model() calls in the file.
 
     \b
     Examples:
       orchestrator run essay.py:flow "Why are there tides?" --out out/tides
       orchestrator run essay.py:flow --inputs topics.csv --score essay.py:grade --out out/all
     """
+    pace = {"rpm": options.rpm, "tpm": options.tpm}
+    settings = shared.model_settings(model, max_tokens=max_tokens, price=price, **pace)
+    shared.export(settings)
+    if inputs is not None:
+        from orchestrator.graphs.study.evaluator import evaluation
+
+        if text is not None:
+            raise InputError("give INPUT or --inputs, not both")
+        _refuse(ctx, SINGLE_ONLY, "is for a single run, and does not go with --inputs")
+        with stdout_to_stderr(as_json):
+            study = evaluation(
+                target, inputs, score=score, baseline=baseline, fail_under=fail_under
+            )
+        if _typed(ctx, "journal"):
+            options = replace(options, journal=journal)
+        run_study(study, options, as_json=as_json)
+
     from orchestrator.cli.player import Player
 
-    spec = os.environ["ORCHESTRATOR_MODEL"] = options.model_spec(model)
+    _refuse(ctx, STUDY_ONLY, "needs --inputs")
     if conversation and not journal:
         raise InputError("--conversation needs --journal, which holds its earlier turns")
     player = Player(
@@ -98,14 +98,25 @@ def run(
         journal=journal,
         as_json=as_json,
         max_cost=max_cost,
-        until=limits(max_steps, token_budget, max_seconds),
+        until=limits(max_steps, max_calls, token_budget, max_seconds),
         flow_target=target,
     )
     with stdout_to_stderr(as_json):
         setup = load_setup(target)
         message = _message(setup.flow, text, json_input)
-        tags = {"target": target, "model": spec}
+        tags = {"target": target, "model": settings}
         player.start(setup, message, tags=tags, run_id=run_id, conversation=conversation)
+
+
+def _typed(ctx: typer.Context, name: str) -> bool:
+    source = ctx.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
+
+
+def _refuse(ctx: typer.Context, names: tuple[str, ...], reason: str) -> None:
+    for name in names:
+        if _typed(ctx, name):
+            raise InputError(f"--{name.replace('_', '-')} {reason}")
 
 
 def _message(flow: Any, text: str | None, is_json: bool) -> Any:
@@ -116,18 +127,3 @@ def _message(flow: Any, text: str | None, is_json: bool) -> Any:
         return to_input(flow, None)
     except InputError:
         raise InputError("the flow needs an INPUT, or --inputs FILE") from None
-
-
-def draw(target: Target, as_json: options.Json = False, _env_file: options.EnvFile = None) -> None:
-    """Check a flow, and print it as a Mermaid diagram or, with --json, as nodes and edges.
-
-    \b
-    Example:
-      orchestrator draw essay.py:flow > essay.mmd
-    """
-    with stdout_to_stderr():
-        flow = load_setup(target).flow
-    if as_json:
-        print_json(flow.topology())
-    else:
-        print(flow.mermaid().rstrip("\n"))
