@@ -75,10 +75,15 @@ class _Choice(Action):
         return self
 
 
+def one_of(allowed: tuple[ActionType, ...]) -> Any:
+    """The type whose values are `allowed`."""
+    return Literal[allowed]
+
+
 @cache
 def action_form(allowed: tuple[ActionType, ...]) -> type[Action]:
     """The reply that a model must give when only `allowed` is open to it."""
-    return create_model("Action", __base__=_Choice, action_type=(Literal[allowed], ...))
+    return create_model("Action", __base__=_Choice, action_type=(one_of(allowed), ...))
 
 
 @storable

@@ -100,7 +100,7 @@ class Profiles:
             if len(scenario.agent_goals) == len(pair)
             and all(
                 low <= self.characters[agent_id].age <= high
-                for agent_id, (low, high) in zip(pair, scenario.age_constraint, strict=False)
+                for agent_id, (low, high) in zip(pair, scenario.age_ranges, strict=False)
             )
         ]
         if len(candidates) < count:

@@ -7,9 +7,8 @@ START -> environment <-> agent_0, agent_1, ...
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from orchestrator import END, START, Context, Flow, Graph, Retry, actor, node
+from orchestrator import END, START, Context, Flow, Graph, Node, Retry, actor, node
 from orchestrator.errors import InputError, describe
 from orchestrator.graphs.sotopia.actions import Action, Move
 from orchestrator.graphs.sotopia.environment import Environment, seat_name
@@ -66,7 +65,7 @@ def judging(judge: Judge | Model) -> Flow[Episode, Episode]:
     return g.build()
 
 
-def _agent(seat: int, player: Player) -> Any:
+def _agent(seat: int, player: Player) -> Node:
     async def act(observation: Observation, ctx: Context) -> Move:
         action = await player.act(observation, ctx)
         if action.action_type not in observation.allowed:
@@ -79,7 +78,7 @@ def _agent(seat: int, player: Player) -> Any:
     return node(act, name=seat_name(seat), retry=_ASK_AGAIN, fallback=mishap)
 
 
-def _judge(judge: Judge | Model) -> Any:
+def _judge(judge: Judge | Model) -> Node:
     scorer = judge if isinstance(judge, Judge) else Judge(judge)
 
     def missing(episode: Episode, error: BaseException) -> Episode:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol, runtime_checkable
+from typing import Annotated, Any, Protocol, runtime_checkable
 
-from pydantic import BeforeValidator, StringConstraints
+from pydantic import StringConstraints
 
 from orchestrator import Context, Trail, storable
 from orchestrator.graphs.sotopia.actions import (
@@ -16,6 +15,7 @@ from orchestrator.graphs.sotopia.actions import (
     Action,
     ActionType,
     action_form,
+    one_of,
     takes_argument,
 )
 from orchestrator.nodes import Model, Prompts, Turn, structured
@@ -110,7 +110,7 @@ class HumanPlayer:
 
     async def act(self, observation: Observation, ctx: Context) -> Action:
         question = observation.render(self.prompts, "human")
-        action_type = await ctx.ask(question, type=_one_of(observation.allowed))
+        action_type = await ctx.ask(question, type=one_of(observation.allowed))
         argument = ""
         if takes_argument(action_type):
             verb = "say" if action_type == "speak" else "do"
@@ -133,14 +133,3 @@ class ScriptedPlayer:
 
 
 _SOME_TEXT: Any = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-
-
-@cache
-def _one_of(allowed: tuple[ActionType, ...]) -> Any:
-    """An action type, which a person may shorten while it stays unambiguous."""
-
-    def complete(typed: object) -> object:
-        fitting = [name for name in allowed if name.startswith(str(typed).strip().lower())]
-        return fitting[0] if len(fitting) == 1 else typed
-
-    return Annotated[Literal[allowed], BeforeValidator(complete)]

@@ -21,6 +21,8 @@ from orchestrator.storable import storable
 
 MAX_SEATS = 50
 
+_AGE_RANGE = re.compile(r"[(\[]\s*(\d+)\s*,\s*(\d+)\s*[)\]]")
+
 
 class Record(BaseModel):
     """Immutable data. Unknown keys are ignored, and an id may be written as a number."""
@@ -91,7 +93,7 @@ class Scenario(Record):
     agent_goals: tuple[str, ...] = Field(min_length=2, max_length=MAX_SEATS)
     scenario: str
     relationship: Code
-    age_constraint: tuple[tuple[int, int], ...] = ()
+    age_constraint: str = ""
     """One inclusive range for each seat, or none. Only the sampling of new tasks reads it."""
     occupation_constraint: str | None = None
     agent_constraint: Any = None
@@ -111,21 +113,18 @@ class Scenario(Record):
 
     @field_validator("age_constraint", mode="before")
     @classmethod
-    def _read_ranges(cls, value: Any) -> Any:
-        if not isinstance(value, str):
-            return value or ()
-        pair = r"[(\[]\s*(\d+)\s*,\s*(\d+)\s*[)\]]"
-        if re.sub(pair, "", value).strip("[], ").lower() not in ("", "nan", "none"):
+    def _one_range_a_seat(cls, value: Any, info: ValidationInfo) -> str:
+        text = str(value or "")
+        if _AGE_RANGE.sub("", text).strip("[](), ").lower() not in ("", "nan", "none"):
             raise ValueError("write one range for each seat, as [(18, 70), (18, 70)]")
-        return re.findall(pair, value)
+        ranges = _AGE_RANGE.findall(text)
+        if ranges and len(ranges) != (goals := len(info.data.get("agent_goals", ranges))):
+            raise ValueError(f"{len(ranges)} age ranges for {goals} goals")
+        return text
 
-    @field_validator("age_constraint")
-    @classmethod
-    def _one_range_a_seat(cls, ranges: tuple[Any, ...], info: ValidationInfo) -> tuple[Any, ...]:
-        goals = info.data.get("agent_goals", ranges)
-        if ranges and len(ranges) != len(goals):
-            raise ValueError(f"{len(ranges)} age ranges for {len(goals)} goals")
-        return ranges
+    @property
+    def age_ranges(self) -> list[tuple[int, int]]:
+        return [(int(low), int(high)) for low, high in _AGE_RANGE.findall(self.age_constraint)]
 
 
 class Relationship(Record):

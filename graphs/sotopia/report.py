@@ -45,7 +45,7 @@ class Hard:
 
     roles: Sequence[Role]
     outcomes: Sequence[Outcome]
-    derived: bool
+    derived: bool = False
     """Whether it was chosen from our own results, and so is not the paper's list."""
     unknown: Sequence[str] = ()
 
@@ -67,7 +67,6 @@ class Findings:
         *,
         hard: Hard | None = None,
         ratings: Ratings | None = None,
-        failures: Sequence[str] = (),
     ) -> Report:
         self._add_counts()
         scores = self._add_scores()
@@ -91,7 +90,6 @@ class Findings:
             notes=self.notes,
             facets=["scenario", "players", "judgement", "ended"],
             view=view,
-            failures=failures,
         )
 
     @property

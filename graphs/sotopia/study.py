@@ -8,11 +8,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
-
 from orchestrator import END, START, Flow, Graph, Result
 from orchestrator.errors import InputError
-from orchestrator.graphs.sotopia.agreement import Ratings, read_ratings
+from orchestrator.graphs.sotopia.agreement import read_ratings
 from orchestrator.graphs.sotopia.data import Profiles, load_profiles
 from orchestrator.graphs.sotopia.dimensions import DIMENSIONS, Dimension
 from orchestrator.graphs.sotopia.episode import Episode
@@ -91,7 +89,8 @@ def bench_study(
         matches = schedule(list(tasks.values()), tested, others, repeats=repeats, roles=only)
         if not matches:
             raise InputError("there is nothing to play: no task fits the subset and the players")
-        rated = _ratings(ratings, ((one.id, len(one.players)) for one in matches), staff.dimensions)
+        seats = {match.id: len(match.players) for match in matches}
+        rated = read_ratings(ratings, seats, staff.dimensions) if ratings else None
         seeded = rules.model_copy(update={"seed": run.options.seed})
         players = {name: spec for spec, name in label.items()}
         recipe = Recipe(bench_flow, players=players, **_paced(staff, run))
@@ -112,32 +111,31 @@ def bench_study(
                 **options,
             )
 
-        stages = [await play(matches)]
-        outcomes = _outcomes(stages[0], _log)
-        subset_scores, failures = Hard(roles, outcomes, False, unknown) if hard else None, []
+        outcomes = _export(await play(matches), _log, run.folder / LOG_FILE)
+        hard_subset = Hard(roles, outcomes, unknown=unknown) if hard else None
         if not hard and hard_size and len(tested) > 1 and not run.halted:
             played = [one for one in performances(outcomes) if one.model in tested]
             derived = hardest(played, hard_size)
             rows = [{"env_id": scenario, "seat": seat} for scenario, seat in derived]
             write_csv(run.folder / "hard.csv", rows, ["env_id", "seat"])
             if fresh := rematches(matches[: run.options.limit], set(derived), tested):
-                stages.append(await play(fresh, name="hard", limited=False))
-                subset_scores = Hard(derived, _outcomes(stages[1], _log), derived=True)
-                if failed := stages[1].counts.failed:
-                    failures.append(f"{failed} episodes of the hard subset have no scores")
+                results = await play(fresh, name="hard", limited=False)
+                replayed = _export(results, _log, run.folder / f"hard-{LOG_FILE}")
+                hard_subset = Hard(derived, replayed, derived=True)
 
-        _export(run, stages, _log)
-        findings = Findings(outcomes, staff.dimensions, tested)
-        view = _viewer(_log, staff.dimensions)
-        return findings.report(view, hard=subset_scores, ratings=rated, failures=failures)
+        return Findings(outcomes, staff.dimensions, tested).report(
+            lambda item: item_view(_log(item), staff.dimensions, _stored(item)),
+            hard=hard_subset,
+            ratings=rated,
+        )
 
     settings = {
         "models": list(models),
         "partners": list(partners),
-        "judge": staff.judge,
+        **_settings(staff, known),
         "rules": rules.model_dump(mode="json", exclude={"seed"}),
-        "profiles": _digest([*known.characters.values(), *known.scenarios.values()]),
         "sample": sample,
+        "subset": roles if subset == "hard" else subset,
     }
     return Study(
         "sotopia bench", conduct, settings=settings, label=Path(profiles or "samples").name
@@ -159,24 +157,27 @@ def judge_study(
             stored.episode(known)
         except InputError as error:
             raise place.error(f"{error} (--profiles names the folder to look in)") from error
+    archive = _Archive(log, staff.dimensions, hard, ratings)
 
     def rejudged(item: Item) -> Log:
         # The messages stay as they were logged: they are what the players saw.
         kept = {key: item.input[key] for key in ("raw_messages", "experiment_tag")}
         return Log.model_validate({**_log(item).exported(), **kept})
 
-    async def play(run: StudyRun, rows: Callable[[], Iterator[dict[str, Any]]]) -> Results:
-        return await run.stage(
+    def view(item: Item) -> ItemView:
+        return item_view(rejudged(item), staff.dimensions, _stored(item))
+
+    async def conduct(run: StudyRun) -> Report:
+        results = await run.stage(
             Recipe(judging_flow, **_paced(staff, run)),
-            rows,
+            archive.rows,
             id=lambda row: row["episode_id"],
             message=lambda row: Log.model_validate(row).episode(known),
             record=_record,
         )
+        return archive.report(run, results, rejudged, view)
 
-    view = _viewer(rejudged, staff.dimensions)
-    conduct, digest = _over_logs(log, (), staff.dimensions, hard, ratings, play, rejudged, view)
-    settings = {"judge": staff.judge, "log": digest}
+    settings = {**_settings(staff, known), "log": archive.digest}
     return Study("sotopia judge", conduct, settings=settings, label=Path(log).stem)
 
 
@@ -188,24 +189,22 @@ def import_study(
     ratings: File | None = None,
 ) -> Study:
     """Score the episodes of a log by the judgements that it holds. No model is called."""
+    archive = _Archive(log, dimensions, hard, ratings)
 
     def logged(item: Item) -> Log:
         return Log.model_validate(item.input)
 
-    async def keep(run: StudyRun, rows: Callable[[], Iterator[dict[str, Any]]]) -> Results:
-        return await run.stage(
+    async def conduct(run: StudyRun) -> Report:
+        results = await run.stage(
             Recipe(keeping_flow),
-            rows,
+            archive.rows,
             id=lambda row: row["episode_id"],
             message=lambda row: row["episode_id"],
             record=lambda row, _: {"scores": Log.model_validate(row).scores},
         )
+        return archive.report(run, results, logged, lambda one: item_view(logged(one), dimensions))
 
-    def view(item: Item) -> ItemView:
-        return item_view(logged(item), dimensions)
-
-    conduct, digest = _over_logs(log, dimensions, dimensions, hard, ratings, keep, logged, view)
-    return Study("sotopia import", conduct, settings={"log": digest}, label=Path(log).stem)
+    return Study("sotopia import", conduct, settings={"log": archive.digest}, label=Path(log).stem)
 
 
 def keeping_flow() -> Flow[str, str]:
@@ -219,38 +218,37 @@ def keeping_flow() -> Flow[str, str]:
     return g.build()
 
 
-def _over_logs(
-    log: File,
-    checked: Sequence[Dimension],
-    dimensions: Sequence[Dimension],
-    hard: File | None,
-    ratings: File | None,
-    stage: Callable[..., Any],
-    log_of: Callable[[Item], Log],
-    view: Callable[[Item], ItemView],
-) -> tuple[Callable[[StudyRun], Any], str]:
-    """A study of the episodes in a log, and the log's digest. Every file is checked at once."""
-    seats: dict[str, int] = {}
-    every_role: set[Role] = set()
+class _Archive:
+    """A log, with the hard list and the ratings that go with it. All three are checked at once."""
 
-    def noted() -> Iterator[Log]:
-        for _, stored in read_logs(log, checked):
+    def __init__(
+        self, log: File, dimensions: Sequence[Dimension], hard: File | None, ratings: File | None
+    ) -> None:
+        self._log, self._dimensions = log, dimensions
+        seats: dict[str, int] = {}
+        roles: set[Role] = set()
+        digests = []
+        for _, stored in read_logs(log, dimensions):
             seats[stored.episode_id] = count = len(stored.agent_ids)
-            every_role.update((stored.environment_id, seat) for seat in range(count))
-            yield stored
+            roles.update((stored.environment_id, seat) for seat in range(count))
+            digests.append(_digest([stored.model_dump_json()]))
+        self.digest = _digest(digests)
+        self._ratings = read_ratings(ratings, seats, dimensions) if ratings else None
+        self._hard = read_hard(hard, roles) if hard else None
 
-    digest = _digest(noted())
-    rated = _ratings(ratings, seats.items(), dimensions)
-    roles, unknown = read_hard(hard, every_role) if hard else ([], [])
+    def rows(self) -> Iterator[dict[str, Any]]:
+        return (stored.exported() for _, stored in read_logs(self._log, ()))
 
-    async def conduct(run: StudyRun) -> Report:
-        results = await stage(run, lambda: (stored.exported() for _, stored in read_logs(log, ())))
-        outcomes = _outcomes(results, log_of)
-        _export(run, [results], log_of)
-        subset = Hard(roles, outcomes, False, unknown) if hard else None
-        return Findings(outcomes, dimensions).report(view, hard=subset, ratings=rated)
-
-    return conduct, digest
+    def report(
+        self,
+        run: StudyRun,
+        results: Results,
+        log_of: Callable[[Item], Log],
+        view: Callable[[Item], ItemView],
+    ) -> Report:
+        outcomes = _export(results, log_of, run.folder / LOG_FILE)
+        hard = Hard(self._hard[0], outcomes, unknown=self._hard[1]) if self._hard else None
+        return Findings(outcomes, self._dimensions).report(view, hard=hard, ratings=self._ratings)
 
 
 def _tasks(known: Profiles, sample: int | None, subset: Subset | None, seed: int) -> list[Task]:
@@ -265,10 +263,16 @@ def _tasks(known: Profiles, sample: int | None, subset: Subset | None, seed: int
     return [task for task in known.tasks.values() if word in task.scenario.codename]
 
 
-def _ratings(
-    path: File | None, seats: Iterable[tuple[str, int]], dimensions: Sequence[Dimension]
-) -> Ratings | None:
-    return read_ratings(path, dict(seats), dimensions) if path else None
+def _settings(staff: Staff, known: Profiles) -> dict[str, Any]:
+    """What changes answers, with files by their content."""
+    records = [*known.characters.values(), *known.scenarios.values()]
+    templates = sorted(Path(staff.prompts).glob("*.jinja")) if staff.prompts else []
+    return {
+        **staff.model_dump(mode="json", exclude={"dimensions", "prompts"}),
+        "dimensions": _digest(one.model_dump_json() for one in staff.dimensions),
+        "prompts": _digest(file.read_bytes().hex() for file in templates),
+        "profiles": _digest(sorted(one.model_dump_json(exclude_defaults=True) for one in records)),
+    }
 
 
 def _paced(staff: Staff, run: StudyRun) -> dict[str, Any]:
@@ -292,28 +296,21 @@ def _log(item: Item) -> Log:
     return Log.of(_stored(item))
 
 
-def _outcomes(results: Results, log_of: Callable[[Item], Log]) -> list[Outcome]:
-    """An item that failed with nothing to show, as under a bad key, is a failed episode too."""
-    return [
-        Outcome.of(log_of(item)) if item.output else Outcome(item.id, "", "", (), "", "failed", ())
-        for item in results
-        if item.status != "waiting"
-    ]
+def _export(results: Results, log_of: Callable[[Item], Log], file: Path) -> list[Outcome]:
+    """Write the episodes in the reference's format, and give what the statistics need of them."""
+    outcomes = []
+
+    def logs() -> Iterator[dict[str, Any]]:
+        for item in results:
+            if item.output:
+                outcomes.append(Outcome.of(log := log_of(item)))
+                yield log.exported()
+            elif item.status == "failed":
+                outcomes.append(Outcome(item.id, "", "", (), "", "failed", ()))
+
+    write_jsonl(file, logs())
+    return outcomes
 
 
-def _export(run: StudyRun, stages: Sequence[Results], log_of: Callable[[Item], Log]) -> None:
-    for results, name in zip(stages, (LOG_FILE, f"hard-{LOG_FILE}"), strict=False):
-        write_jsonl(run.folder / name, (log_of(item).exported() for item in results if item.output))
-
-
-def _viewer(
-    log_of: Callable[[Item], Log], dimensions: Sequence[Dimension]
-) -> Callable[[Item], ItemView]:
-    return lambda item: item_view(log_of(item), dimensions, _stored(item))
-
-
-def _digest(records: Iterable[BaseModel]) -> str:
-    digest = sha256()
-    for record in records:
-        digest.update(record.model_dump_json(exclude_defaults=True).encode())
-    return digest.hexdigest()[:16]
+def _digest(texts: Iterable[str]) -> str:
+    return sha256("\n".join(texts).encode()).hexdigest()[:16]
