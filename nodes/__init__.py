@@ -42,6 +42,11 @@ if TYPE_CHECKING:
     from orchestrator.nodes.replies import answer as answer
     from orchestrator.nodes.replies import flag_of as flag_of
     from orchestrator.nodes.replies import structured as structured
+    from orchestrator.nodes.scorers import JudgeScorer as JudgeScorer
+    from orchestrator.nodes.scorers import Scorer as Scorer
+    from orchestrator.nodes.scorers import SolutionScore as SolutionScore
+    from orchestrator.nodes.scorers import scorer as scorer
+    from orchestrator.nodes.scorers import split_steps as split_steps
     from orchestrator.nodes.tools.approval import Approval as Approval
     from orchestrator.nodes.tools.base import Tool as Tool
     from orchestrator.nodes.tools.base import ToolError as ToolError
@@ -61,6 +66,7 @@ else:
         "patterns": ["debate", "group_chat", "handoffs", "map_reduce", "moderated_chat"],
         "prompts": ["Prompts"],
         "replies": ["FlaggedReplyError", "InvalidOutputError", "answer", "flag_of", "structured"],
+        "scorers": ["JudgeScorer", "Scorer", "SolutionScore", "scorer", "split_steps"],
         "tools.approval": ["Approval"],
         "tools.base": ["Tool", "ToolError", "ToolResult"],
         "tools.functions": ["tool"],

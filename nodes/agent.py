@@ -118,7 +118,7 @@ class Agent:
         self.to = None if to is None else recipients(to)
         self.keep_flagged, self.repairs = keep_flagged, repairs
         self.max_rounds, self.max_parallel_tools = max_rounds, max_parallel_tools
-        caps = {"max_tokens": max_tokens, "temperature": temperature}
+        caps: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature}
         self._settings = settings | {key: value for key, value in caps.items() if value is not None}
         self._instructions_take_ctx = callable(instructions) and _takes_ctx(instructions)
         self._toolbox: Toolbox | None = None

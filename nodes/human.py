@@ -18,9 +18,8 @@ if TYPE_CHECKING:
 class Human:
     """A person who takes an agent's place. Their answer to `ctx.ask` becomes their message.
 
-    The question's prompt is what they may see of the chat since they last spoke, then `prompt`. Its
-    payload has the same messages as data. With `output`, the answer is validated as that model, and
-    is `chat.last.data`.
+    The question's prompt is what they may see of the chat since they last spoke, then `prompt`.
+    With `output`, the answer is validated as that model, and is `chat.last.data`.
     """
 
     def __init__(
@@ -40,13 +39,9 @@ class Human:
         since = takewhile(lambda past: past.sender != self.name, reversed(chat))
         unread = [past for past in since if past.visible_to(self.name)][::-1]
         prompt = "\n\n".join([*map(labelled, unread), self.prompt or f"Your turn, {self.name}."])
-        payload = {
-            "speaker": self.name,
-            "messages": [{"sender": past.sender, "text": past.text} for past in unread],
-        }
         if self.output is None:
-            return chat.say(self.name, await ctx.ask(prompt, payload=payload))
-        data = await ctx.ask(prompt, type=self.output, payload=payload)
+            return chat.say(self.name, await ctx.ask(prompt))
+        data = await ctx.ask(prompt, type=self.output)
         return chat.say(self.name, data.model_dump_json(), data=data)
 
     def __repr__(self) -> str:

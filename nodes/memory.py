@@ -59,8 +59,7 @@ class Window:
 
     async def select(self, messages: Sequence[Message], name: str, model: Model) -> Remembered:
         def shown(kept: int) -> Sequence[Message]:
-            dropped = len(messages) - 1 - kept
-            return _shortened(messages, dropped, f"[{dropped} earlier message(s) are left out.]")
+            return _shortened(messages, len(messages) - 1 - kept, "are left out.")
 
         kept = min(len(messages) - 1, self.messages or len(messages))
         if self.tokens is not None:
@@ -68,7 +67,7 @@ class Window:
             fits, too_many = min(1, kept), kept + 1
             while too_many - fits > 1:
                 trial = min(2 * fits, (fits + too_many) // 2)
-                if model.count_tokens(to_turns(shown(trial), name)) <= self.tokens:
+                if await model.count_tokens(to_turns(shown(trial), name)) <= self.tokens:
                     fits = trial
                 else:
                     too_many = trial
@@ -114,8 +113,7 @@ class Summary:
                 self.model or model, turns, max_tokens=self.max_tokens, stream=False
             )
             recap = Recap(notes, covers)
-        note = f"[Summary of {recap.covers} earlier message(s): {recap.text}]"
-        shown = _shortened(messages, recap.covers, note)
+        shown = _shortened(messages, recap.covers, f"in summary: {recap.text}")
         return Remembered(shown, recap if recap != stored else None)
 
 
@@ -126,7 +124,8 @@ def _shortened(messages: Sequence[Message], dropped: int, note: str) -> Sequence
     # In a lasting conversation every turn brings a task, and the newest is the one being worked on.
     newest = next((i for i in range(len(messages) - 1, 0, -1) if messages[i].sender == TASK), 0)
     rescued = [messages[newest]] if 0 < newest <= dropped else []
-    return [messages[0], Message(TASK, note), *rescued, *messages[1 + dropped :]]
+    gap = Message(TASK, f"[{dropped - len(rescued)} earlier message(s) {note}]")
+    return [messages[0], gap, *rescued, *messages[1 + dropped :]]
 
 
 def _with_tools(message: Message, name: str) -> str:

@@ -89,7 +89,7 @@ def moderated_chat(
         ctx.send(by_name[chosen.speaker], chat)
         return taken + 1, DROP
 
-    moderator = actor(moderate, initial=0)
+    moderator = actor(moderate, initial=0, name="moderator")
     g: Graph[Chat | str, Chat] = Graph(name, max_steps=None)
     g.path(START, moderator, END)
     for speaker in by_name.values():

@@ -109,10 +109,12 @@ async def repair_loop(
 ) -> tuple[Reply, Output]:
     """The first valid reply to `turns`, which already describe the schema, and its value."""
     tries = 0
+    judged: Reply | None = None
     outcome: Output | ValueError
 
     def accept(reply: Reply) -> None:
-        nonlocal outcome
+        nonlocal judged, outcome
+        judged = reply
         if on_reply is not None:
             on_reply(reply)
         if keep_flagged and flag_of(reply):
@@ -133,6 +135,8 @@ async def repair_loop(
     while True:
         tries += 1
         reply = await model.complete(turns, output=output, accept=accept, **settings)
+        if judged is not reply:  # it was accepted in an earlier try of this node
+            accept(reply)
         require_text(reply)
         if not isinstance(outcome, ValueError):
             return reply, outcome

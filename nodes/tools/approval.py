@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
@@ -13,17 +14,19 @@ from orchestrator.nodes.replies import problems
 from orchestrator.nodes.tools.base import Arguments, Tool
 from orchestrator.storable import storable
 
-_WORDS = {
-    **dict.fromkeys(["accept", "approve", "yes", "y", "ok", "true"], "accept"),
-    **dict.fromkeys(["reject", "deny", "no", "n", "false"], "reject"),
-}
+# "yes: but only half" is no consent to the arguments shown, so only a refusal takes a reason.
+_IN_WORDS = r"^(yes|accept|approve|([Nn]o|[Rr]eject)(:.*)?)$"
 
 
 @storable
 class Approval(BaseModel):
     """Answer yes, no, "no: REASON", or {"decision": "edit", "arguments": {...}}."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        json_schema_extra={"type": ["object", "boolean", "string"], "pattern": _IN_WORDS},
+    )
 
     decision: Literal["accept", "edit", "reject"]
     arguments: dict[str, Any] | None = None
@@ -47,14 +50,12 @@ class Approval(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_words(cls, answer: Any) -> Any:
-        if not isinstance(answer, str | bool):
-            return answer
-        word, _, reason = str(answer).partition(":")
-        decision = _WORDS.get(word.strip(" .!\r\n").lower())
-        # "yes: but only half" is no consent to the arguments shown.
-        if decision is None or (decision == "accept" and reason.strip()):
-            raise ValueError(cls.__doc__)
-        return {"decision": decision, "reason": reason.strip()}
+        if isinstance(answer, bool):
+            return {"decision": "accept" if answer else "reject"}
+        if isinstance(answer, str) and (words := re.match(_IN_WORDS, answer)):
+            reason = answer.partition(":")[2].strip()
+            return {"decision": "reject" if words[2] else "accept", "reason": reason}
+        return answer
 
     @model_validator(mode="after")
     def _only_an_edit_has_arguments(self) -> Self:

@@ -7,6 +7,7 @@ import json
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from hashlib import sha256
 from typing import Any
 
 import anyio
@@ -87,9 +88,10 @@ class Workbench:
         if ctx is None:
             result = await run(uuid.uuid4().hex)
         else:
-            # Without the call's id: a model that is asked again gives the same call a new one.
-            request = json.dumps(arguments, sort_keys=True)
-            result = await ctx.effect(f"tool {tool.name}", run, request=request)
+            # Known by its arguments, not its id, which changes when a model is asked again. They
+            # are in the name, so that a retry finds the result even in a run with no journal.
+            digest = sha256(json.dumps(arguments, sort_keys=True).encode()).hexdigest()[:32]
+            result = await ctx.effect(f"tool {tool.name} {digest}", run)
         text = result.text if tool.final else note + result.text
         return ToolUse(call.id, call.name, call.arguments, text, result.failed, result.images)
 
@@ -156,7 +158,7 @@ def _as_result(value: object) -> ToolResult:
         return ToolResult(_capped(value) or '""')
     try:
         return ToolResult(_capped(_json(to_plain(value))))
-    except (TypeError, ValueError):
+    except ValueError:
         # The tool has acted, and an error here would have the model call it again.
         return ToolResult(_capped(str(value)))
 

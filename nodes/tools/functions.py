@@ -65,7 +65,8 @@ class FunctionTool(Tool, Generic[P, R]):
             call.keywords[KEY_PARAMETER] = idempotency_key
         if self._is_async:
             return await call()
-        result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
+        # Boxed, because trio refuses a coroutine, as from a plain decorator on an async function.
+        [result] = await anyio.to_thread.run_sync(lambda: [call()], abandon_on_cancel=True)
         return await result if inspect.isawaitable(result) else result
 
 

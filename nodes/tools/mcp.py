@@ -147,7 +147,7 @@ class McpServer:
 
         # An effect, so that a replay needs no server and a resumed run sends the same request.
         ctx = Context.current()
-        listing = await (fetch() if ctx is None else ctx.effect("list MCP tools", fetch))
+        listing = await (fetch() if ctx is None else ctx.effect(f"tools of {self.name}", fetch))
         tools = dict(taken)
         for remote, description, schema in json.loads(listing):
             name, number = legal_name(remote), 1
