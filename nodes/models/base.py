@@ -142,9 +142,7 @@ class Model(ABC):
     def cost(self, reply: Reply) -> float | None:
         """What `reply` cost in US dollars, if that is known."""
         price = self.price
-        if price is None:
-            return None
-        return (price.input * reply.input_tokens + price.output * reply.output_tokens) / 1e6
+        return None if price is None else price.of(reply.input_tokens, reply.output_tokens)
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
@@ -172,13 +170,12 @@ class Model(ABC):
 class _Call:
     """One live call, through all its tries."""
 
-    __slots__ = ("cost", "ctx", "first_text", "model", "request", "sent", "shown", "stream")
-
     def __init__(
         self, model: Model, request: Request, ctx: Context | None, stream: bool | OnText
     ) -> None:
         self.model, self.request, self.ctx = model, request, ctx
-        self.stream = stream if callable(stream) else bool(stream and ctx and ctx.streaming)
+        self.on_text = stream if callable(stream) else None
+        self.streamed = callable(stream) or (bool(stream) and ctx is not None and ctx.streaming)
         self.sent = self.shown = False
         self.cost: float | None = None
         self.first_text: float | None = None
@@ -199,7 +196,7 @@ class _Call:
             return reply
 
     def _span_attributes(self) -> dict[str, Any]:
-        return telemetry.request_attributes(self.model.attributes, self.request, bool(self.stream))
+        return telemetry.request_attributes(self.model.attributes, self.request, self.streamed)
 
     async def _try(self) -> Reply:
         """Each try has its own reservation: one that was lost stays charged beside the next."""
@@ -220,7 +217,8 @@ class _Call:
             try:
                 reply = await self._send(request)
             except BaseException as error:
-                if not self.sent or (isinstance(error, ModelError) and not error.charged):
+                refused = isinstance(error, ModelError) and not error.charged
+                if refused or not self.sent or isinstance(error, InputError):
                     call.refund()
                 raise
             call.settle(
@@ -243,10 +241,10 @@ class _Call:
         with await model.limiter.acquire(declare):
             self.sent = True
             try:
-                reply = await model.generate(request, self._show if self.stream else None)
+                reply = await model.generate(request, self._show if self.streamed else None)
             except ModelError as error:
                 # A plain function cannot be told to take back what it has shown.
-                if self.shown and callable(self.stream):
+                if self.shown and self.on_text is not None:
                     error.transient = False
                 raise
         if not reply.input_tokens or (not reply.output_tokens and tokens.reply_bytes(reply)):
@@ -278,8 +276,8 @@ class _Call:
         self.shown = True
         if self.first_text is None:
             self.first_text = perf_counter()
-        if callable(self.stream):
-            await self.stream(text)
+        if self.on_text is not None:
+            await self.on_text(text)
         elif self.ctx is not None:
             await self.ctx.emit_text(text)
 

@@ -84,7 +84,8 @@ def _call_rule(tool: ToolSpec) -> str:
     arguments: dict[str, Any] = {"type": "object", **tool.parameters}
     if "properties" in arguments:
         arguments.setdefault("additionalProperties", False)
-    definitions = {key: arguments.pop(key) for key in ("$defs", "definitions") if key in arguments}
+    shared = arguments.keys() & {"$defs", "definitions"}
+    definitions: Schema = {key: arguments.pop(key) for key in shared}
     return _json_rule(
         {
             "type": "object",

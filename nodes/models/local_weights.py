@@ -12,7 +12,8 @@ from jinja2 import TemplateError
 from llguidance import LLMatcher, LLTokenizer
 from llguidance.hf import from_tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.utils import has_file, logging
+from transformers.utils import logging
+from transformers.utils.hub import has_file
 from transformers.utils.peft_utils import find_adapter_config_file
 
 from orchestrator.errors import InputError, require

@@ -32,7 +32,8 @@ def prompt_bytes(request: Request) -> int:
     for tool in request.tools:
         size += len(json.dumps([tool.name, tool.description, dict(tool.parameters)]))
     if request.output is not None:
-        size += len(json.dumps(json_schema(request.output)))
+        # The schema may be both in our prompt and in the server's template.
+        size += 2 * len(json.dumps(json_schema(request.output)))
     return size
 
 
