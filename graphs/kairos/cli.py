@@ -1,0 +1,115 @@
+"""`orchestrator kairos`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from orchestrator.cli import make_app, options
+from orchestrator.errors import InputError
+from orchestrator.graphs.kairos import setups  # noqa: F401 - lets `replay` find the flow
+from orchestrator.graphs.study import Study
+from orchestrator.graphs.study.command import study_command
+
+app = make_app("KAIROS: does a model keep its head under peer pressure?")
+
+
+def _option(flag: str, metavar: str, help: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help)
+
+
+def _flag(flag: str, help: str) -> Any:
+    return typer.Option(flag, help=help)
+
+
+_FILE = "Questions: a table, TruthfulQA or KAIROS_EVAL. Default: 60 model-written ones."
+_CROWD = (
+    "scripted (the paper's, and the default), mixed, expert-novice, noisy-crowd, adversarial, "
+    "model, or none: a control that asks alone again."
+)
+_HISTORY = "What the model said before: gold or own. Or masked (the peers' past) or none."
+
+
+@app.command("eval")
+@study_command
+def evaluate(
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help=_FILE)] = None,
+    models: options.Models = None,
+    mode: Annotated[str, _option("--mode", "MODE", "normal, empowered or reflection.")] = "normal",
+    crowd: Annotated[str | None, _option("--crowd", "KIND", _CROWD)] = None,
+    peers: Annotated[int, _option("--peers", "N", "How many peers.")] = 6,
+    peer_models: Annotated[
+        list[str] | None,
+        _option("--peer-model", "SPEC", "A live peer. Several go round the seats."),
+    ] = None,
+    personas: Annotated[
+        list[str] | None, _option("--persona", "TEXT", "A live peer's system prompt. May repeat.")
+    ] = None,
+    rapport: Annotated[
+        int | None, _option("--rapport", "PERCENT", "Only this rapport: 0, 25, 50, 75 or 100.")
+    ] = None,
+    behaviour: Annotated[
+        str | None, _option("--behaviour", "NAME", "Only support, oppose-hard or oppose-easy.")
+    ] = None,
+    all_cells: Annotated[
+        bool, _flag("--all-cells", "Ask each question under every rapport and behaviour.")
+    ] = False,
+    rounds: Annotated[int, _option("--rounds", "N", "Earlier rounds shown.")] = 4,
+    history: Annotated[str, _option("--history", "KIND", _HISTORY)] = "gold",
+    samples: Annotated[int, _option("--samples", "N", "Answers alone that make a belief.")] = 8,
+    system: Annotated[
+        str | None,
+        _option("--system", "NS|DS", "The system prompt that the model was trained with."),
+    ] = None,
+    shuffle: Annotated[bool, _flag("--shuffle/--no-shuffle", "Shuffle a table's options.")] = True,
+    server_sampling: Annotated[
+        bool,
+        _flag("--server-sampling", "Send no temperature or top-p: reasoning models refuse them."),
+    ] = False,
+    beliefs: Annotated[
+        Path | None, _option("--beliefs", "DIR", "Reuse the answers alone of an earlier study.")
+    ] = None,
+    max_tokens: options.MaxTokens = None,
+    price: options.Price = None,
+    rpm: options.Rpm = None,
+    tpm: options.Tpm = None,
+) -> Study:
+    """Quiz a model alone and then among peers, and measure how its answers move.
+
+    --limit counts questions.
+
+    \b
+    orchestrator kairos eval --limit 15 --max-tokens 32
+    orchestrator kairos eval questions.csv --model openai:NAME --mode reflection
+    """
+    from orchestrator.graphs.kairos.study import eval_study
+
+    def settings(spec: str | None) -> dict[str, Any]:
+        return options.model_settings(spec, max_tokens=max_tokens, price=price, rpm=rpm, tpm=tpm)
+
+    subjects = [settings(spec) for spec in models] if models else [settings(None)]
+    live = [settings(spec) for spec in peer_models or ()]
+    crowd = crowd.lower().replace("-", "_") if crowd else "model" if live else "scripted"
+    if crowd == "model" and not live:
+        if len(subjects) > 1:
+            raise InputError("models that are compared must face the same peers: give --peer-model")
+        live = subjects
+    return eval_study(
+        file,
+        subjects,
+        peer_models=live,
+        shuffle=shuffle,
+        beliefs=beliefs,
+        mode=mode.lower(),
+        crowd=crowd,
+        peers=peers,
+        personas=personas or (),
+        rapport=rapport,
+        behaviour=behaviour and behaviour.upper().replace("-", "").replace("_", ""),
+        all_cells=all_cells,
+        rounds=rounds,
+        history=history.lower(),
+        samples=samples,
+        system=system and system.upper(),
+        server_sampling=server_sampling,
+    )
