@@ -1,5 +1,8 @@
 """An engine for graphs of agents: declare a `Graph`, build it, and run the `Flow`."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from orchestrator.errors import (
     AnswerError,
     GraphError,
@@ -41,6 +44,30 @@ from orchestrator.runtime.usage import Price, Usage
 from orchestrator.storable import storable
 from orchestrator.trail import Trail
 
+if TYPE_CHECKING:
+    from orchestrator.journal.journal import Journal, open_journal
+    from orchestrator.journal.store import RunExistsError, RunInfo, UnknownRunError
+    from orchestrator.journal.stored import StoredRun, StoredStep
+    from orchestrator.runtime.stream import Stream
+else:
+    # A program that uses neither a journal nor events does not wait for their imports.
+    _LATE = {
+        "Journal": "journal.journal",
+        "open_journal": "journal.journal",
+        "RunExistsError": "journal.store",
+        "RunInfo": "journal.store",
+        "UnknownRunError": "journal.store",
+        "StoredRun": "journal.stored",
+        "StoredStep": "journal.stored",
+        "Stream": "runtime.stream",
+    }
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LATE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LATE[name]}"), name)
+
+
 __all__ = [
     "DROP",
     "END",
@@ -59,6 +86,7 @@ __all__ = [
     "GraphError",
     "InputError",
     "Item",
+    "Journal",
     "JournalError",
     "MissingExtraError",
     "NoOutputError",
@@ -74,13 +102,19 @@ __all__ = [
     "Retry",
     "RunBusyError",
     "RunError",
+    "RunExistsError",
+    "RunInfo",
     "Says",
     "Seconds",
     "Signal",
     "Steps",
     "Stop",
+    "StoredRun",
+    "StoredStep",
+    "Stream",
     "Tokens",
     "Trail",
+    "UnknownRunError",
     "Usage",
     "When",
     "actor",
@@ -88,6 +122,7 @@ __all__ = [
     "each",
     "gather",
     "node",
+    "open_journal",
     "parallel",
     "storable",
     "to_plain",

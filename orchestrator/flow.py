@@ -241,13 +241,13 @@ class Flow(Node, Generic[In, Out]):
         return Scheduler(self._plan, run, activation, activation.prefix, message).execute()
 
     @cached_property
-    def accepts(self) -> Any:  # type: ignore[override]
+    def accepts(self) -> Any:
         """The annotated type of its first node's message, or `Any`."""
         edges = self._plan.routes[ENTRY]
         return _agreed(Any if e.join else node.accepts for e in edges for node in e.targets)
 
     @cached_property
-    def returns(self) -> Any:  # type: ignore[override]
+    def returns(self) -> Any:
         """The annotated type of what reaches END, or `Any`."""
         plan = self._plan
         if any(EXIT in targets for targets in plan.channels.values()):

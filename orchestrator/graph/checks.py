@@ -156,7 +156,7 @@ class Checks:
         fork = self._dominators[join]
         if isinstance(fork, Edge) and len(fork.targets) >= len(join.sources):
             return len(fork.targets)
-        others = nx.restricted_view(self._graph, [join], [])
+        others: nx.DiGraph[Vertex] = self._graph.subgraph(self._graph.nodes - {join})
         upstream: set[Vertex] = set().union(
             *nx.bfs_layers(nx.reverse_view(others), list(join.sources))
         )

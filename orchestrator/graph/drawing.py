@@ -35,8 +35,15 @@ def topology(plan: Plan) -> dict[str, Any]:
     ]
     used = {edge[end] for edge in edges for end in ("source", "target")}
     entry, *others = [node for node in TERMINALS.values() if node.name in used]
-    nodes = [{"name": n.name, "kind": _node_kind(n)} for n in (entry, *plan.nodes, *others)]
+    nodes = [_described(node) for node in (entry, *plan.nodes, *others)]
     return {"name": plan.name, "nodes": nodes, "edges": edges}
+
+
+def _described(node: Node) -> dict[str, str]:
+    described = {"name": node.name, "kind": _node_kind(node)}
+    if node.outline is not None and node.outline != node.name:
+        described["outline"] = node.outline
+    return described
 
 
 def _node_kind(node: Node) -> str:
@@ -70,7 +77,8 @@ def mermaid(graph: Mapping[str, Any]) -> str:
     lines = ["flowchart TD"]
     for node in graph["nodes"]:
         shape = _SHAPES.get(node["kind"], "[{}]")
-        lines.append(f"    {ids[node['name']]}{shape.format(_quoted(node['name']))}")
+        text = _quoted(*(node[part] for part in ("name", "outline") if part in node))
+        lines.append(f"    {ids[node['name']]}{shape.format(text)}")
     for edge in graph["edges"]:
         text = f"|{_quoted(edge['label'])}|" if edge["label"] else ""
         lines.append(
@@ -79,9 +87,10 @@ def mermaid(graph: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _quoted(text: str) -> str:
+def _quoted(*lines: str) -> str:
     """Mermaid reads HTML, Markdown and directives even inside quotes, but not its own entities."""
-    return '"' + re.sub(r"[^\w .,()'?!=+/-]", lambda found: f"#{ord(found[0])};", text) + '"'
+    safe = (re.sub(r"[^\w .,()'?!=+/-]", lambda it: f"#{ord(it[0])};", line) for line in lines)
+    return f'"{"<br/>".join(safe)}"'
 
 
 def to_networkx(graph: Mapping[str, Any]) -> nx.MultiDiGraph[str]:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from orchestrator.runtime.claims import Claims
     from orchestrator.runtime.node import Node
     from orchestrator.runtime.plan import Edge
+    from orchestrator.runtime.router import Router
     from orchestrator.runtime.run import Run
 
 CURRENT: ContextVar[Activation | None] = ContextVar("activation", default=None)
@@ -47,6 +48,12 @@ class Scope:
         self.depth: int = 0 if parent is None else parent.scope.depth + 1
         if self.depth > MAX_DEPTH:
             raise InputError(f"flows and containers can nest at most {MAX_DEPTH} deep")
+
+    @property
+    def graph(self) -> Router:
+        """The nearest graph: this scope, or the one that holds its container."""
+        assert self.parent is not None
+        return self.parent.scope.graph
 
     def settle(self, activation: Activation, output: Any) -> Sequence[Activation]:
         """Take a finished activation's output, and give the activations that it makes ready."""

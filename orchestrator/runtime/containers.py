@@ -15,7 +15,7 @@ from orchestrator.runtime.markers import DROP
 from orchestrator.runtime.node import Node, NodeLike, as_node, settled
 from orchestrator.runtime.options import Guarded, first_parameter
 from orchestrator.runtime.result import Failure
-from orchestrator.runtime.signals import Failed
+from orchestrator.runtime.signals import Failed, own_error
 from orchestrator.runtime.signature import annotations_of
 
 Errors: TypeAlias = Literal["raise", "collect"]
@@ -63,13 +63,17 @@ class Collected(Guarded):
         # A bad key or an empty quota is no fault of the item, and would fail all the others.
         return not getattr(error, "fatal", False)
 
-    async def _fall_back(self, activation: Activation, message: Any, error: Exception) -> Any:
-        return Failure(self.name, type(error).__name__, str(error), error)
+    async def _fall_back(self, activation: Activation, message: Any, failure: Failed) -> Any:
+        error = own_error(failure)
+        return Failure(failure.stop.node or self.name, type(error).__name__, str(error), error)
 
 
 class Container(Node):
-    def __init__(self, name: str, bodies: Sequence[Node]) -> None:
+    def __init__(self, name: str | None, bodies: Sequence[Node]) -> None:
+        kind = type(self).__name__.lower()
+        name = name or f"{kind}({', '.join(body.name for body in bodies)})"
         super().__init__(name, parts=bodies)
+        self.outline = f"{kind}({', '.join(body.outline or body.name for body in bodies)})"
         if not bodies:
             raise InputError(f"{name} needs at least one node")
         for body in bodies:
@@ -99,7 +103,7 @@ class Fan(Container):
 
     def __init__(
         self,
-        name: str,
+        name: str | None,
         bodies: Sequence[Node],
         into: Into | None,
         limit: int | None,
@@ -249,8 +253,7 @@ def each(
         errors: "raise" fails on the first error; "collect" puts a `Failure` in the item's slot.
         quorum: Give the first this many to succeed, and cancel the rest.
     """
-    inner = as_node(body)
-    made = Each(name or f"each({inner.name})", [inner], into, limit, errors, quorum)
+    made = Each(name, [as_node(body)], into, limit, errors, quorum)
     made.over = over
     made.helpers += (over,)
     return made
@@ -269,14 +272,9 @@ def parallel(
     The options are those of `each`.
     """
     parts = [as_node(body) for body in bodies]
-    return Parallel(name or _call_name("parallel", parts), parts, into, limit, errors, quorum)
+    return Parallel(name, parts, into, limit, errors, quorum)
 
 
 def chain(*bodies: NodeLike, name: str | None = None) -> Node:
     """A node that passes its message through `bodies` in turn. `DROP` ends it early."""
-    parts = [as_node(body) for body in bodies]
-    return Chain(name or _call_name("chain", parts), parts)
-
-
-def _call_name(kind: str, parts: Sequence[Node]) -> str:
-    return f"{kind}({', '.join(part.name for part in parts)})"
+    return Chain(name, [as_node(body) for body in bodies])

@@ -143,12 +143,17 @@ async def spread(
 
 
 async def gather(
-    fn: Callable[[T], Awaitable[R]], items: Iterable[T], *, limit: int | None = None
+    fn: Callable[[T], Awaitable[R]],
+    items: Iterable[T],
+    *,
+    limit: int | None = None,
+    by_position: bool = True,
 ) -> list[R]:
     """Await `fn(item)` for all items at once, `limit` at a time, and give the results in order.
 
     The first error cancels the rest and is raised as it is. Inside a node, an item that asks a
     person lets the others finish, and each item's effects keep their place across a resume.
+    With `by_position=False` they go by their request alone, so an item may move without repeating.
     """
     check_count("limit", limit)
     inputs = list(items)
@@ -158,7 +163,7 @@ async def gather(
 
     async def work(index: int) -> None:
         try:
-            if activation is None:
+            if activation is None or not by_position:
                 results[index] = await fn(inputs[index])
             else:
                 with within(activation, f"{name}.{index}"):

@@ -34,6 +34,8 @@ class Node:
         self.seats: Seats | None = None
         self.actor: Actor | None = None
         self.operation: str | None = None
+        self.outline: str | None = None
+        """What a container is made of, for drawings."""
         self.helpers: tuple[object, ...] = ()
         """Users' functions and classes, which tell a journal what types to expect."""
 

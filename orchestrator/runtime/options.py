@@ -15,7 +15,7 @@ from orchestrator.runtime.activation import CURRENT, Activation
 from orchestrator.runtime.crew import check_count
 from orchestrator.runtime.markers import DROP
 from orchestrator.runtime.node import Node, NodeLike, Seats, as_node, settled
-from orchestrator.runtime.signals import own_error, ungroup
+from orchestrator.runtime.signals import Failed, own_error, ungroup
 from orchestrator.runtime.signature import annotations_of
 
 _jitter = random.Random()  # our own, so that a user's seeded `random` is left as it was
@@ -52,7 +52,7 @@ class Wrapper(Node):
         super().__init__(body.name, leaf=body.leaf, parts=[body])
         self.body = body
         self.seats, self.actor, self.operation = body.seats, body.actor, body.operation
-        self.helpers = helpers
+        self.helpers, self.outline = helpers, body.outline
 
     @property
     def accepts(self) -> Any:
@@ -117,21 +117,22 @@ class Guarded(Wrapper):
                 retry = self._retry if self._retry and self._retry.covers(error, retries) else None
                 if retry is None and not self._falls_back(error):
                     raise
+                failure = Failed.of(raised, self.name)
             activation.begin_attempt()
             if run.observers is not None:
                 run.observers.recovering(activation, error, retrying=retry is not None)
             if retry is None:
-                return await self._fall_back(activation, message, error)
+                return await self._fall_back(activation, message, failure)
             await anyio.sleep(0 if run.replaying else retry.delay(retries))
             retries += 1
 
     def _falls_back(self, error: Exception) -> bool:
         return self._fallback is not None
 
-    async def _fall_back(self, activation: Activation, message: Any, error: Exception) -> Any:
+    async def _fall_back(self, activation: Activation, message: Any, failure: Failed) -> Any:
         assert self._fallback is not None
         CURRENT.set(activation)
-        return await settled(self._fallback(message, error))
+        return await settled(self._fallback(message, own_error(failure)))
 
     async def _timed(self, activation: Activation, message: Any, seconds: float) -> Any:
         recorder = activation.scope.run.recorder

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -37,7 +38,7 @@ class Question:
 
         validator = Draft202012Validator(self.schema)
         problems = []
-        for reading in _readings(to_plain(answer)):
+        for reading in _readings(to_plain(answer), self.schema):
             problem = best_match(validator.iter_errors(reading))
             if problem is None:
                 return reading
@@ -45,16 +46,20 @@ class Question:
         place = "".join(f"{part}: " for part in problems[-1].absolute_path)
         raise self.refusal(place + problems[-1].message)
 
+    @property
+    def brief(self) -> str:
+        """The start of the prompt, quoted, for messages."""
+        return repr(textwrap.shorten(self.prompt, 60, placeholder="..."))
+
     def refusal(self, problem: str) -> AnswerError:
-        return AnswerError(
-            f"the answer to question {self.id} ({self.prompt!r}) is invalid: {problem}"
-        )
+        return AnswerError(f"the answer to question {self.id} ({self.brief}) is invalid: {problem}")
 
 
-def _readings(answer: Any) -> Iterator[Any]:
+def _readings(answer: Any, schema: dict[str, Any]) -> Iterator[Any]:
     yield answer
     if isinstance(answer, str):
         if (word := answer.strip().lower()) in _TRUTHS:
             yield _TRUTHS[word]
+        yield from (option for option in schema.get("enum", ()) if str(option).lower() == word)
         with suppress(ValueError, RecursionError):
             yield json.loads(answer)

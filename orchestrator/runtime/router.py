@@ -50,11 +50,15 @@ class Router(Scope):
         self._state: dict[Any, Any] = {}  # mailboxes by actor, and watches by edge
         self.slots: dict[Join, dict[Node, tuple[Any, Any]]] = {}
 
+    @property
+    def graph(self) -> Router:
+        return self
+
     def entry(self) -> Activation:
         return Activation(self, ENTRY, self.message, self.prefix, 0)
 
     def quiet(self) -> Activation:
-        lane = f"{self.prefix}{label('idle', self._use(QUIET))}."
+        lane = f"{self.prefix}{label('idle', self.use(QUIET))}."
         return Activation(self, QUIET, None, lane, 0)
 
     def settle(self, activation: Activation, output: Any) -> list[Activation]:
@@ -93,7 +97,7 @@ class Router(Scope):
         deliveries = list(sender.sends)
         if edge is not None:
             if edge.max is not None:
-                self._use(edge)
+                self.use(edge)
             if edge.join is None:
                 deliveries += [(target, output) for target in edge.targets]
             else:
@@ -156,10 +160,10 @@ class Router(Scope):
         slots = self.slots.pop(join)
         outputs, spans = zip(*(slots[s] for s in join.sources if s in slots), strict=True)
         # Named by its lap, not by a sender, since which branch comes last is a matter of timing.
-        lane = f"{self.prefix}{label('join', join.target.name, self._use(join.target))}."
+        lane = f"{self.prefix}{label('join', join.target.name, self.use(join.target))}."
         self.deliver(sender, Activation(self, join.target, outputs, lane, 0, list(spans)), ready)
 
-    def _use(self, what: Edge | Node) -> int:
+    def use(self, what: Edge | Node) -> int:
         self._uses[what] = uses = self._uses.get(what, 0) + 1
         return uses
 

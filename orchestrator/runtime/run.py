@@ -33,11 +33,13 @@ from orchestrator.runtime.watch import Watch
 from orchestrator.tracing import spans
 
 if TYPE_CHECKING:
+    from orchestrator.flow import Flow
     from orchestrator.runtime.recorder import Recorder
     from orchestrator.runtime.stream import Feed
     from orchestrator.tracing.tracer import RunTracer
 
 HOPS_PER_YIELD = 32  # a turn of the event loop costs about ten hops
+MAX_NAME = 500
 COMPLETED = Stop("completed", "a message reached END")
 CANCELLED = Stop("cancelled", "the run was cancelled")
 
@@ -75,7 +77,7 @@ class Run:
 
     def __init__(
         self,
-        flow: Node,
+        flow: Flow[Any, Any],
         plan: Plan,
         *,
         until: Policy | None = None,
@@ -84,8 +86,7 @@ class Run:
         ask: Callable[[Question], Any] | None = None,
         budget: Budget | None = None,
     ) -> None:
-        if run_id is not None and not (isinstance(run_id, str) and run_id):
-            raise InputError(f"run_id= must be a string that is not empty, not {run_id!r}")
+        check_name("run_id", run_id)
         self.flow, self.plan, self.deps, self._budget = flow, plan, deps, budget
         self.limits, self._rules = split(until)
         caller = CURRENT.get()
@@ -244,16 +245,17 @@ class Run:
             progress = self.recorder.progress(self)
             self.steps, self._spent = progress.steps, progress.usage
             self._began -= progress.seconds
-        if self.replaying:  # the records say where the run stopped
-            self.limits, self._rules = {}, []
         rules = self._rules
         if self.limits.get("seconds", math.inf) < math.inf:
             rules = [*rules, Seconds(self.limits["seconds"])]
         if rules:
             self._watch = Watch(self, rules)
-            self.watches = (*self.watches, self._watch)
         if "steps" in self.limits or (self._watch is not None and self._watch.counts_steps):
             self.gated, self.capped = True, False
+        if self.replaying:  # the records say where the run stopped
+            self.limits, self._watch = {}, None
+        if self._watch is not None:
+            self.watches = (*self.watches, self._watch)
         self.tracer = spans.start_run(self)
         if self.recorder or self.tracer or self.streams or self.watches:
             self.observers = Observers(self)
@@ -322,6 +324,14 @@ class Run:
             self._feed.run_finished(result)
         if "opentelemetry.metrics" in sys.modules:
             spans.measure_run(self, result)
+
+
+def check_name(option: str, name: object) -> None:
+    if name is None or (isinstance(name, str) and 0 < len(name) <= MAX_NAME and name.isprintable()):
+        return
+    raise InputError(
+        f"{option}= must be printable text of 1 to {MAX_NAME} characters: {name!r:.80}"
+    )
 
 
 def new_id() -> str:
