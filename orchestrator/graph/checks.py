@@ -158,7 +158,7 @@ class Checks:
             return len(fork.targets)
         others: nx.DiGraph[Vertex] = self._graph.subgraph(self._graph.nodes - {join})
         upstream: set[Vertex] = set().union(
-            *nx.bfs_layers(nx.reverse_view(others), list(join.sources))
+            *nx.bfs_layers(others.reverse(copy=False), list(join.sources))
         )
         forks = [vertex for vertex in upstream if isinstance(vertex, Edge)]
         looping = set().union(*_cycles(others.subgraph(upstream)))
