@@ -100,4 +100,5 @@ def weighted_vote(chains: Iterable[Chain]) -> Chain | None:
 
 def majority_vote(chains: Iterable[Chain]) -> Chain | None:
     """The first chain of the most frequent answer. Scores play no part, even in a tie."""
-    return next(iter(max(clusters(chains), key=len, default=[])), None)
+    groups = clusters(chains)
+    return max(groups, key=len)[0] if groups else None

@@ -93,12 +93,10 @@ def with_outcomes(attempt: Attempt, drafts: Sequence[ChainDraft], outcomes: Outc
         if isinstance(outcome, Chain):
             chains.append(outcome)
         else:
-            dropped.append(DroppedChain(*draft.chain.age, _reason(outcome)))
+            dropped.append(
+                DroppedChain(*draft.chain.age, f"{outcome.node}: {outcome.message or outcome.kind}")
+            )
     return replace(attempt, chains=tuple(chains), dropped=tuple(dropped))
-
-
-def _reason(failure: Failure) -> str:
-    return f"{failure.kind}: {failure.message}"
 
 
 def describe_gate(record: GateRecord) -> str:

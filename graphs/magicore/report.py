@@ -244,7 +244,7 @@ class Findings:
                     ]
                     for label, tally in labelled.items()
                 ],
-                format=["number", "percent", *["number"] * 5],
+                format=["number", "percent", "number", "number", "number", "number", "number"],
             ),
             Lines(
                 "Accuracy against samples",

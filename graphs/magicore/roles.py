@@ -15,7 +15,13 @@ from orchestrator.graphs.magicore.settings import Settings
 from orchestrator.graphs.magicore.state import ChainDraft, Problem
 from orchestrator.nodes import FlaggedReplyError, Model, Prompts, Reply, flag_of
 from orchestrator.nodes.answers import AnswerKind, answer_key, extract_answer, without_thinking
-from orchestrator.nodes.scorers import SPLITTER_VERSION, Scorer, ScorerSetupError, split_steps
+from orchestrator.nodes.scorers import (
+    SPLITTER_VERSION,
+    Scorer,
+    ScorerSetupError,
+    SolutionScore,
+    split_steps,
+)
 
 _PROMPTS = Path(__file__).with_name("prompts")
 _ECHOED_TAG = re.compile(r" ?[\[(]score:? ?\d{1,2}/10[\])]", re.IGNORECASE)
@@ -68,7 +74,8 @@ class Roles:
 
     async def score(self, draft: ChainDraft, ctx: Context) -> Chain:
         """Give a chain its outcome and process scores. An empty one gets 0, with no call."""
-        chain = replace(draft.chain, outcome=self.orm and 0.0, process=self.prm and 0.0)
+        outcome, process = (0.0 if scorer else None for scorer in (self.orm, self.prm))
+        chain = replace(draft.chain, outcome=outcome, process=process)
         if split_steps(chain.text):
             chain = await self._scored(draft.problem.question, chain)
         said = "no answer" if chain.answer is None else f"answer {chain.answer}"
@@ -90,7 +97,7 @@ class Roles:
         }
 
     async def _scored(self, question: str, chain: Chain) -> Chain:
-        async def rate(scorer: Scorer) -> Any:
+        async def rate(scorer: Scorer) -> SolutionScore:
             return await scorer.score(question, chain.text)
 
         scorers = list(dict.fromkeys(filter(None, (self.orm, self.prm))))
@@ -101,11 +108,11 @@ class Roles:
             raise ScorerSetupError(f"{self.orm.name} gives no outcome score, so it is no ORM")
         if self.prm and steps is None:
             raise ScorerSetupError(f"{self.prm.name} gives no step scores, so it is no PRM")
-        answered = chain.key is not None and steps is not None
+        if steps and chain.key is not None:
+            chain = replace(chain, process=process_score(steps, self.settings.aggregation))
         return replace(
             chain,
             outcome=outcome,
-            process=process_score(steps, self.settings.aggregation) if answered else chain.process,
             step_scores=steps,
             scorer_calls=sum(score.calls for score in scores),
             scorer_tokens=sum(score.tokens for score in scores),

@@ -37,6 +37,7 @@ _SENTENCE_END = re.compile(
     r"(?<=[^\s.])[.!][*$]{0,2} +(?=[A-Z])|,? (?:because|since|which)\b|, (?:as|so)\b"
 )
 _RETRACTION = re.compile(r"(?:not|wrong|incorrect|unknown|unclear)\b", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"[.?_…]+|\\[lc]?dots")
 _NUMERAL = re.compile(
     r"-?(?:\\frac\{\d+\}\{\d+\}|(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:/\d+)?)", re.ASCII
 )
@@ -80,7 +81,8 @@ def extract_answer(
         answer = answer and (_number_in_prose(answer) or answer)
     else:
         answer = _stated(text, kind)
-    return answer if answer_key(answer) is not None else None
+    key = answer_key(answer)
+    return None if key is None or _PLACEHOLDER.fullmatch(str(key)) else answer
 
 
 def without_thinking(text: str) -> str:
@@ -153,7 +155,7 @@ def _stated(text: str, kind: AnswerKind) -> str | None:
 
 
 def _undressed(answer: str) -> str:
-    answer = answer.strip("*_`\"': \t").removesuffix(".").strip("*_`\"' ")
+    answer = answer.strip("*_`\"': \t").removesuffix(".").strip("*_`\"' ,;")
     if wrapped := re.fullmatch(r"\$\$?([^$]+)\$\$?|\\[(\[](.+)\\[)\]]", answer):
         return (wrapped[1] or wrapped[2]).strip()
     return answer
@@ -200,7 +202,7 @@ def _chosen_letters(text: str, options: dict[str, str]) -> list[str]:
     if box or not text:
         return []
     opening = _LETTER.match(plain := without_markup(text[:_WINDOW_CHARS]))
-    if opening and re.match(r"\(?[A-Z](?:[).]|$)", plain):
+    if opening and re.match(r"(?i:option )?\(?[A-Z](?:[).]|$)|(?i:option) [A-Z]:", plain):
         brackets = {found[0][-2] for found in _BRACKETED.finditer(text)}
         letters = _opening_letters(plain)
         if brackets <= set(letters):

@@ -52,13 +52,13 @@ _NUMBER = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
-_WORDS = re.compile(r"(?:[^\W\d_]|[ ./'-]|(?<=[a-z])\^\{?[23]\}?)*")
+_WORDS = re.compile(r"(?:[^\W\d_]|[ .,/'()-]|(?<=[a-z])\^\{?[23]\}?)*")
 _WORD = re.compile(r"[^\W\d_]+")
 _ELEMENT = re.compile(r"(,|&|\\\\|[()\[\]]|\\(?:begin|end)\{[a-z]+\})")
 
 # Two letters, or letters that touch the number, are more often a product such as `2xy`.
 _SHORT_UNITS = re.compile(
-    r"[cmk]m|[km]g|ml|ft|in|yd|mi|lbs?|oz|hrs?|min|sec|ms|mph|kph|sq|cu|[kmgt]b|st|nd|rd|th"
+    r"[cmk]m|[km]g|ml|ft|in|yd|mi|lbs?|oz|hrs?|min|sec|ms|mph|kph|sq|cu|[kmgt]b|st|nd|rd|th|of|us"
 )
 CHANGES_THE_VALUE = re.compile(
     r"""\b(?:(?:hundred|thousand|million|billion|trillion|ten)ths?
@@ -84,8 +84,8 @@ def answer_key(answer: str | float | None) -> Fraction | str | None:
     if len(answer) > MAX_ANSWER_CHARS:
         return None
     text = without_markup(answer)
-    if text.count("=") == 1:
-        text = re.sub(r"^[a-zA-Z]\s*=\s*", "", text)
+    if text.count("=") <= 1:
+        text = re.sub(r"^[a-zA-Z]?\s*(?:=|≈|\\approx)\s*", "", text)
     text = _with_braces(text)
     number = _NUMBER.match(text)
     if number and _is_unit(text[number.end() :]) and (value := _value(number)) is not None:
@@ -145,7 +145,7 @@ def _is_unit(rest: str) -> bool:
     words = _WORD.findall(rest)
     if not words or not _WORDS.fullmatch(rest) or CHANGES_THE_VALUE.search(rest):
         return False
-    if re.search(r"[ -][b-z](?![^\W\d_])", rest):
+    if re.search(r"[ (-][b-z](?![^\W\d_])", rest):
         return False
     if _SHORT_UNITS.fullmatch(words[0].lower()):
         return True

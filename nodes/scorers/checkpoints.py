@@ -78,7 +78,7 @@ class Checkpoint(ABC):
 
 class _Classifier(Checkpoint):
     auto_class = "AutoModelForSequenceClassification"
-    labels = 1
+    labels: ClassVar[int | None] = 1
 
     def __init__(self, name: str, model: Any, tokenizer: Any, separator: str) -> None:
         super().__init__(name, model, tokenizer, separator)

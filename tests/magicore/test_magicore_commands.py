@@ -92,7 +92,7 @@ def test_solve_uses_reward_models_and_a_model_for_each_role(command, server):
         return Raw({"data": [{"index": 0, "probs": [0], "data": [[0.1, 0.9], [0.7, 0.3]]}]})
 
     server.reply, at = reply, f"@{server.url}"
-    scorers = ("--orm", f"vllm:orm{at}", "--prm", f"vllm:qwen-prm{at}")
+    scorers = ("--orm", f"vllm:orm{at}", "--prm", f"vllm:qwen-prm{at}", "--iterations", 1)
     command(*SOLVE, "Q-fixable", *scorers, "--reviewer", f"openai:critic{at}", "--server-sampling")
     assert Counter(body["model"] for body in server.requests) == {
         "fake": 8,
