@@ -20,7 +20,7 @@ from orchestrator.graphs.camel.judge import AnswerPair, PairVerdict, blind_vote,
 from orchestrator.graphs.camel.records import Conversation
 from orchestrator.graphs.camel.settings import TEMPERATURE, Settings
 from orchestrator.graphs.camel.state import MessageNotes, RolePlay, ended
-from orchestrator.graphs.camel.study import Json, paced
+from orchestrator.graphs.camel.study import Json
 from orchestrator.graphs.camel.win_rates import Compared, SideAnswer
 from orchestrator.graphs.study import Item, Recipe, Report, Study, StudyRun
 from orchestrator.nodes import Model, Reply, Turn, model
@@ -113,20 +113,20 @@ def compare_study(
 
     async def conduct(run: StudyRun) -> Report:
         chosen, total = sample(path, run.options.limit or SAMPLE_SIZE, run.options.seed)
-        recipe = Recipe(
-            build_comparison, llm=paced(llm, run), judge=paced(judge, run), settings=settings
-        )
+        recipe = Recipe(build_comparison, llm=llm, judge=judge, settings=settings)
         results = await run.stage(
             recipe, chosen, id=lambda given: given.id, message=begin, record=_record
         )
         votes = None
         if human:
+            # The inputs are only ids, since the report shows the input of an item that waits.
+            pairs = {item.id: _ballot(item) for item in results.done()}
             votes = await run.stage(
                 Recipe(build_vote, prompts_folder=settings.get("prompts_folder")),
-                lambda: (_ballot(item) for item in results.done()),
+                list(pairs),
                 name="votes",
-                id=lambda ballot: ballot[0],
-                message=lambda ballot: ballot[1],
+                id=str,
+                message=pairs.get,
                 ask=ask,
                 concurrency=1 if ask else None,
             )
@@ -136,10 +136,10 @@ def compare_study(
     return Study("camel compare", conduct, settings=stored, label=path.absolute().name)
 
 
-def _ballot(item: Item) -> tuple[str, AnswerPair]:
+def _ballot(item: Item) -> AnswerPair:
     compared = Compared.model_validate(item.output)
     answers = compared.solution_extraction.text, compared.gpt_solution.text
-    return item.id, AnswerPair(compared.task, *answers)
+    return AnswerPair(compared.task, *answers)
 
 
 def _record(given: Conversation | TaskRow, result: Result[Match]) -> Compared:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import Any
 
 from orchestrator.graphs.camel.records import Conversation, SolvedProblem
 from orchestrator.graphs.camel.rules import FAILURE_MODES, Flaw, Termination
@@ -45,7 +46,7 @@ def conversations_report(results: Results) -> Report:
         }
 
     def table(title: str, flags: list[Flaw]) -> Table:
-        rows = [
+        rows: list[list[Any]] = [
             [_words(f), flagged_messages[f], flagged_talks[f], share(flagged_talks[f], total)]
             for f in flags
         ]
@@ -102,7 +103,7 @@ def _roles(played: Counter[tuple[str, str]], finished: Counter[tuple[str, str]])
 def _conversation_view(item: Item) -> ItemView:
     talk = Conversation.model_validate(item.output)
     flags = talk.flags
-    cells = {
+    cells: dict[str, Any] = {
         "assistant": talk.assistant,
         "user": talk.user,
         "task": talk.original_task,
@@ -137,7 +138,7 @@ def problems_report(results: Results) -> Report:
         topics[subject, solved.topic] += 1
         words.add(len(solved.message_2.split()))
         cut += solved.cut
-    rows = [[subject, topic, count] for (subject, topic), count in topics.items()]
+    rows = [(subject, topic, count) for (subject, topic), count in topics.items()]
     return Report(
         values={"subjects": dict(subjects), "cut_solutions": cut},
         headline=[
@@ -155,7 +156,7 @@ def problems_report(results: Results) -> Report:
 
 def _problem_view(item: Item) -> ItemView:
     solved = SolvedProblem.model_validate(item.output)
-    cells = {
+    cells: dict[str, Any] = {
         "subject": item.id.partition("_")[0],
         "topic": solved.topic,
         "subtopic": solved.sub_topic,

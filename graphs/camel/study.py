@@ -131,7 +131,7 @@ class _Stages:
 
     def __init__(self, run: StudyRun, llm: Json, settings: Json) -> None:
         self._run = run
-        self._llm = paced(llm, run)
+        self._llm = llm
         self._settings = dict(settings)
         self._lists: list[Results] = []
 
@@ -223,12 +223,6 @@ class _Stages:
         )
         values = {**report.values, "short_lists": short}
         return replace(report, values=values, notes=[*report.notes, *gaps])
-
-
-def paced(llm: Json, run: StudyRun) -> Json:
-    """A model's settings with the study's rate limits."""
-    limits = {"rpm": run.options.rpm, "tpm": run.options.tpm}
-    return {**llm, **{name: limit for name, limit in limits.items() if limit}}
 
 
 def _is_short(item: Item) -> bool:

@@ -186,7 +186,7 @@ def _bars(judges: Mapping[str, Mapping[str, Estimate]], *, terminal: bool) -> Ba
 def _view(item: Item) -> ItemView:
     compared = Compared.model_validate(item.output)
     talk = compared.conversation or Conversation.model_validate(item.input)
-    cells = {
+    cells: dict[str, Any] = {
         "task": compared.task,
         "assistant": talk.assistant,
         "user": talk.user,
