@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.request import getproxies, proxy_bypass
 
@@ -42,6 +43,7 @@ MAX_QUOTED_CHARACTERS = 400
 # Shorter keys are placeholders such as "none", and hiding those would only garble the message.
 _SHORTEST_SECRET = 6
 _KEY_LIKE = re.compile(r"\bsk-[\w*.-]{6,}")
+_END_SECONDS = 0.2
 _UNKNOWN = Allowance()
 
 
@@ -232,7 +234,7 @@ async def read_body(response: Response) -> bytes:
 
 
 async def read_events(response: Response, handle: Callable[[Any], Awaitable[None]]) -> None:
-    """Pass the JSON of each server-sent event to `handle`, until the response ends."""
+    """Pass the JSON of each server-sent event to `handle`, up to [DONE] or the end."""
     unfinished, data, size = bytearray(), list[bytes](), 0
     while True:
         piece = await response.read()
@@ -250,11 +252,19 @@ async def read_events(response: Response, handle: Callable[[Any], Awaitable[None
                     data.append(value.strip())
                 elif data and not line.strip():
                     event, data = b"\n".join(data), []
-                    if event and event != b"[DONE]":
+                    if event == b"[DONE]":
+                        return await _await_end(response)
+                    if event:
                         await handle(parse_json(event))
         unfinished += rest
         if not piece:
-            return
+            return None
+
+
+async def _await_end(response: Response) -> None:
+    """Only a response read to its end frees its connection for reuse. The reply is whole anyway."""
+    with anyio.move_on_after(_END_SECONDS), suppress(Exception):
+        await response.read()
 
 
 def _within_limit(size: int) -> int:

@@ -29,6 +29,8 @@ _HEADROOM = 0.985
 # Timers fire late. So much of a delay is made up for, which bounds the size of a burst.
 _CATCH_UP_SECONDS = 0.03
 _FIRST_BACKOFF_SECONDS, _LAST_BACKOFF_SECONDS = 0.5, 8.0
+# A call that is refused this often while others pass will never be served.
+_MOST_EXCUSED = 20
 # The gap between calls after a refusal: it doubles with each one, and shrinks with each success.
 _FIRST_GAP_SECONDS, _LAST_GAP_SECONDS, _GAP_DECAY = 0.005, 2.0, 0.98
 
@@ -171,8 +173,9 @@ class Limiter:
         """Await `attempt()` until it succeeds, fails for good or has used up the retries.
 
         A refusal for rate uses up none while other calls get through: it is a place in a queue.
+        A wait that the server asks for holds back every caller.
         """
-        failures = 0
+        failures = excused = 0
         while True:
             successes = self._successes
             try:
@@ -182,13 +185,16 @@ class Limiter:
                     raise
                 throttled = isinstance(error, RateLimitError)
                 wait = _backoff(failures) if error.wait_seconds is None else error.wait_seconds
-                if throttled:
+                if for_all := throttled or error.wait_seconds is not None:
                     self._hold_back(wait)
-                failures += not (throttled and self._successes > successes)
+                if throttled and self._successes > successes and excused < _MOST_EXCUSED:
+                    excused += 1
+                else:
+                    failures += 1
                 # A server that has never answered is more likely misnamed than busy.
                 if failures > (min(1, self.retries) if error.fatal else self.retries):
                     raise
-                if not throttled:
+                if not for_all:
                     await anyio.sleep(wait)
             else:
                 self._successes += 1

@@ -26,7 +26,16 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 DEFAULT_MAX_TOKENS = 1024
-SETTINGS = ("temperature", "top_p", "top_k", "repetition_penalty", "seed", "stop", "tool_choice")
+SETTINGS = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "repetition_penalty",
+    "seed",
+    "stop",
+    "tool_choice",
+)
 _EXIT_WAIT_SECONDS = 10
 
 

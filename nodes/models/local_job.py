@@ -9,6 +9,7 @@ import torch
 from tokenizers.decoders import DecodeStream
 from transformers import (
     LogitsProcessorList,
+    MinPLogitsWarper,
     RepetitionPenaltyLogitsProcessor,
     TemperatureLogitsWarper,
     TopKLogitsWarper,
@@ -114,4 +115,6 @@ def _processors(settings: dict[str, Any]) -> LogitsProcessorList:
             processors.append(TopKLogitsWarper(settings["top_k"]))
         if settings.get("top_p", 1) != 1:
             processors.append(TopPLogitsWarper(settings["top_p"]))
+        if settings.get("min_p"):
+            processors.append(MinPLogitsWarper(settings["min_p"]))
     return processors

@@ -21,7 +21,7 @@ from orchestrator.nodes.models.errors import ModelSetupError
 
 # For a model whose makers name no sampling settings. Greedy samples would all be the same.
 _DEFAULT_SAMPLING = {"temperature": 0.7, "top_k": 50}
-_SAMPLING = ("temperature", "top_k", "top_p", "repetition_penalty")
+_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 _UNSTATED_CONTEXT_TOKENS = 32_768
 _ZERO_WIDTH_SPACE = "\u200b"
 

@@ -9,14 +9,20 @@ import asyncio
 import atexit
 import os
 import ssl
+from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
-from typing import Protocol, TypeVar
+from time import monotonic
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import anyio
 from anyio.lowlevel import current_token
+
+if TYPE_CHECKING:
+    import httpx2
 
 Value = TypeVar("Value")
 
@@ -130,48 +136,57 @@ class _AiohttpPool:
 
 
 class _HttpxPool:
+    """A client for each connection, since httpx scans all of a client's connections per request."""
+
     def __init__(self) -> None:
+        self._places = anyio.Semaphore(_most_connections(), fast_acquire=True)
+        self._idle: dict[Target, deque[tuple[httpx2.AsyncClient, float]]] = defaultdict(deque)
+
+    async def _take(self, target: Target) -> httpx2.AsyncClient:
         import httpx2
 
-        self._clients: dict[str | None, httpx2.AsyncClient] = {}
+        idle = self._idle[target]
+        while idle and idle[0][1] < monotonic() - IDLE_SECONDS:
+            await idle.popleft()[0].aclose()
+        if idle:
+            return idle.pop()[0]
+        timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
+        return httpx2.AsyncClient(
+            timeout=timeout, proxy=target.proxy, verify=_tls(), trust_env=False
+        )
 
     async def post(
         self, target: Target, headers: Mapping[str, str], body: bytes, consume: Consumer[Value]
     ) -> Value:
         import httpx2
 
-        if target.proxy not in self._clients:
-            most = _most_connections()
-            self._clients[target.proxy] = httpx2.AsyncClient(
-                limits=httpx2.Limits(
-                    max_connections=most,
-                    max_keepalive_connections=most,
-                    keepalive_expiry=IDLE_SECONDS,
-                ),
-                timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-                proxy=target.proxy,
-                verify=_tls(),
-                trust_env=False,
-            )
-        client = self._clients[target.proxy]
-        try:
-            async with client.stream("POST", target.url, headers=headers, content=body) as reply:
-                pieces = reply.aiter_bytes()
-                try:
-                    return await consume(
-                        Response(reply.status_code, reply.headers, lambda: anext(pieces, b""))
-                    )
-                finally:
-                    if isinstance(pieces, AsyncGenerator):
-                        await pieces.aclose()
-        except httpx2.RequestError as error:
-            unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
-            fault = TransportError(_reason(error), connected=not unsent)
+        async with self._places:
+            client = await self._take(target)
+            try:
+                client.cookies.clear()
+                request = client.build_request("POST", target.url, headers=headers, content=body)
+                async with aclosing(await client.send(request, stream=True)) as reply:
+                    pieces = reply.aiter_bytes()
+                    try:
+                        read = partial(anext, pieces, b"")
+                        return await consume(Response(reply.status_code, reply.headers, read))
+                    finally:
+                        # aclose() would leave httpcore's inner generator to warn in trio's
+                        # collector. A cancelled read unwinds them all.
+                        with anyio.move_on_after(0), suppress(httpx2.RequestError):
+                            async for _ in pieces:
+                                pass
+            except httpx2.RequestError as error:
+                unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
+                fault = TransportError(_reason(error), connected=not unsent)
+            finally:
+                self._idle[target].append((client, monotonic()))
         raise fault
 
     async def close(self) -> None:
-        for client in self._clients.values():
-            await client.aclose()
+        for idle in self._idle.values():
+            for client, _ in idle:
+                await client.aclose()
 
 
 _pools: dict[object, tuple[Pool, AsyncGenerator[None]]] = {}

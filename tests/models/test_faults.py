@@ -1,9 +1,11 @@
 """A misbehaving server gives the right result or one clear line, and never gives the key away."""
 
 import socket
+import ssl
 import traceback
 
 import pytest
+import trustme
 
 from orchestrator.nodes.models import (
     AuthError,
@@ -18,8 +20,9 @@ from orchestrator.nodes.models import (
     UnreachableError,
     model,
 )
+from orchestrator.nodes.models.transport import _tls
 from tests.models.helpers import KEY, Pieces, asking, remote
-from tests.support.fake_openai import Fault, Raw, Say, chunk, error
+from tests.support.fake_openai import FakeOpenAI, Fault, Raw, Say, chunk, error
 
 pytestmark = pytest.mark.anyio
 
@@ -149,6 +152,24 @@ async def test_a_server_that_is_down_stops_everything():
     assert raised.fatal and "(Connection refused); start the server" in str(raised)
 
 
+async def test_https_needs_a_trusted_certificate(monkeypatch, tmp_path, request):
+    def serving(authority):
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert("127.0.0.1").configure_cert(context)
+        return FakeOpenAI(tls=context)
+
+    trusted = trustme.CA()
+    trusted.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    _tls.cache_clear()
+    request.addfinalizer(_tls.cache_clear)
+    with serving(trusted) as known, serving(trustme.CA()) as stranger:
+        assert (await remote(known).complete("Hi", stream=Pieces())).text == "This is a reply."
+        with pytest.raises(UnreachableError, match="certificate"):
+            await remote(stranger).complete("Hi")
+    assert not stranger.requests
+
+
 async def test_secrets_in_headers_and_the_address_are_hidden_too(fake_openai):
     fake_openai.script(error(400, "saw header-secret and query-secret"))
     url = fake_openai.url + "?code=query-secret"
@@ -192,6 +213,8 @@ def call(**fields):
         (whole({"content": "Hi", "reasoning_content": "hm"}, id=7), "Hi", []),
         (whole({"function_call": {"name": "f", "arguments": {"a": 1}}}), "", [("f", '{"a": 1}')]),
         (Raw([{"choices": []}, {"choices": [{}]}, chunk("stop", content="Hi")]), "Hi", []),
+        (Fault("break", [chunk("stop", content="Hi"), "[DONE]"]), "Hi", []),
+        (Fault("drip", [chunk("stop", content="Hi"), "[DONE]"]), "Hi", []),
         (
             Raw(
                 [

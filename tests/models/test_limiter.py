@@ -103,6 +103,24 @@ def test_after_a_429_all_hold_off_and_then_go_on_at_the_set_pace(virtually):
     assert all(0.1 <= gap < 0.11 for gap in gaps(times)[3:])
 
 
+def test_a_call_that_alone_is_always_refused_gives_up(virtually):
+    llm = ScriptedModel(lambda turns: throttled(1) if turns[0].text == "bad" else "ok", retries=2)
+
+    async def others():
+        while True:
+            await llm.complete("good")
+            await anyio.sleep(0.1)
+
+    async def main():
+        async with anyio.create_task_group() as group:
+            group.start_soon(others)
+            with anyio.fail_after(600), pytest.raises(RateLimitError):
+                await llm.complete("bad")
+            group.cancel_scope.cancel()
+
+    virtually(main)
+
+
 def test_with_no_stated_limit_a_crowd_finds_the_servers_pace(virtually):
     served = []
 

@@ -133,6 +133,12 @@ async def test_a_cancelled_reply_leaves_the_model_usable(local):
     assert reply.text == "".join(pieces) == "The capital of France"
 
 
+@pytest.mark.parametrize("narrow", [{"top_k": 1}, {"top_p": 0.001}, {"min_p": 1.0}])
+async def test_each_sampling_setting_can_narrow_the_choice_to_one(local, narrow):
+    hot = await local.complete(QUESTION, temperature=5, seed=1, max_tokens=3, **narrow)
+    assert hot.text == "The capital of"
+
+
 async def test_a_budget_is_kept_to_the_token(local):
     limit = await local.count_tokens(QUESTION) + 3
     result = await asking(local).run(QUESTION, until=Tokens(limit))

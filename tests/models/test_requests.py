@@ -10,6 +10,7 @@ from openai.types.responses.response_create_params import ResponseCreateParams
 from pydantic import BaseModel, TypeAdapter
 
 from orchestrator import InputError
+from orchestrator.nodes import Agent
 from orchestrator.nodes.models import (
     AuthError,
     ContextOverflowError,
@@ -20,8 +21,8 @@ from orchestrator.nodes.models import (
     Turn,
     model,
 )
-from tests.models.helpers import KEY, WEATHER, Pieces, asking, remote
-from tests.support.fake_openai import Raw, Say, error
+from tests.models.helpers import KEY, WEATHER, Pieces, asking, flow_of, remote
+from tests.support.fake_openai import FakeOpenAI, Raw, Say, error
 
 pytestmark = pytest.mark.anyio
 both_apis = pytest.mark.parametrize("spec", ["openai:fake", "openai-responses:fake"])
@@ -202,6 +203,31 @@ def test_the_environment_gives_default_limits(monkeypatch):
         model("vllm:fake")
 
 
+async def test_plain_http_to_another_machine_uses_the_proxy_and_not_the_key(
+    fake_openai, monkeypatch
+):
+    monkeypatch.setattr("orchestrator.nodes.models.endpoint.is_loopback", lambda host: False)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("no_proxy", "")
+    with FakeOpenAI() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
+        await model(f"openai:fake@{fake_openai.url}").complete("Hi")
+    assert not fake_openai.requests and proxy.headers[0]["Host"] in fake_openai.url
+    assert "Authorization" not in proxy.headers[0]
+
+
+async def test_an_agent_runs_a_tool_through_the_responses_api(fake_openai):
+    def get_weather(city: str) -> str:
+        """The weather in a city."""
+        return f"rain in {city}"
+
+    fake_openai.script(Say(tool_calls=[("get_weather", {"city": "Oslo"})]), "Wet.")
+    agent = Agent("guide", remote(fake_openai, api="responses"), tools=[get_weather])
+    assert (await flow_of(agent).run("Weather?")).output.last.text == "Wet."
+    reasoning, _, result = fake_openai.requests[1]["input"][-3:]
+    assert (reasoning["encrypted_content"], result["output"]) == ("sealed", "rain in Oslo")
+
+
 async def test_azure_has_its_own_path_and_a_token_that_refreshes(fake_openai, monkeypatch):
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", fake_openai.url.removesuffix("v1"))
     tokens = iter(["first", "second"])
@@ -281,6 +307,7 @@ async def test_runs_reuse_a_connection(fake_openai):
     flow = asking(remote(fake_openai))
     for _ in range(3):
         await flow.run("Hi")
+        await asking(remote(fake_openai), stream=Pieces()).run("Hi")
     assert len(fake_openai.connections) == 1
 
 

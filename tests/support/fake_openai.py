@@ -111,8 +111,9 @@ class FakeOpenAI:
     the requests over it.
     """
 
-    def __init__(self, reply=default_reply, *, latency=0.0, rpm=None, key=None, log=True):
+    def __init__(self, reply=default_reply, *, latency=0.0, rpm=None, key=None, log=True, tls=None):
         self.reply, self.latency, self.rpm, self.key, self.log = reply, latency, rpm, key, log
+        self.tls = tls
         self.count_prompt = lambda body: len(prompt_text(body).split()) + 3
         self.requests, self.paths, self.headers, self.times = [], [], [], []
         self.connections = set()
@@ -141,8 +142,8 @@ class FakeOpenAI:
             app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True
         )
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
-        self.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096, ssl_context=self.tls).start()
+        self.url = f"{'https' if self.tls else 'http'}://127.0.0.1:{runner.addresses[0][1]}/v1"
         ready.set()
         await self._stop.wait()
         await runner.cleanup()
@@ -255,7 +256,7 @@ def _completion(say, body, words, calls, finish, counts):
     }
     usage = usage if say.usage is True else say.usage or None
     head = {"id": "chatcmpl-1", "created": 1, "model": body["model"]}
-    logprobs = (entries := _logprobs(say, body, words)) and {"content": entries}
+    logprobs = {"content": entries} if (entries := _logprobs(say, body, words)) else None
     if not body.get("stream"):
         text = None if say.text is None else "".join(words)
         message = {"role": "assistant", "content": text, "refusal": say.refusal}
