@@ -1,5 +1,6 @@
 """`resume`, `replay` and `fork`: running a stored run's flow again."""
 
+import re
 from pathlib import Path
 from shlex import quote
 from typing import Annotated, Any
@@ -7,15 +8,18 @@ from typing import Annotated, Any
 import anyio
 import typer
 
+from orchestrator import open_journal
 from orchestrator.cli import options
 from orchestrator.cli.app import installed_commands
 from orchestrator.cli.browse import step_at
+from orchestrator.cli.editing import start_fork
+from orchestrator.cli.folder import RunFolder
 from orchestrator.cli.limits import MaxCalls, MaxSeconds, MaxSteps, TokenBudget, limits
-from orchestrator.cli.loading import as_setup, convert, load_setup, read_text
+from orchestrator.cli.loading import as_setup, load_setup, read_text
 from orchestrator.cli.player import COMMAND_TAG, Player, summarize
 from orchestrator.cli.setups import FACTORIES, Setup
 from orchestrator.cli.stored import Found, Run, find, unique
-from orchestrator.cli.terminal import count, print_json, stdout_to_stderr
+from orchestrator.cli.terminal import count, note, print_json, stdout_to_stderr
 from orchestrator.errors import InputError
 
 FlowTarget = Annotated[
@@ -118,6 +122,10 @@ def fork(
         typer.Option(file_okay=False, metavar="DIR", help="Keep the result and trace here."),
     ] = None,
     model: StoredModel = None,
+    max_steps: MaxSteps = None,
+    max_calls: MaxCalls = None,
+    token_budget: TokenBudget = None,
+    max_seconds: MaxSeconds = None,
     max_cost: options.MaxCost = None,
     as_json: options.Json = False,
     _env_file: options.EnvFile = None,
@@ -126,8 +134,31 @@ def fork(
 
     \b
     Example:
-      orchestrator fork out/tides --flow essay.py:flow --at 2 --message "Be brief."
+      orchestrator fork out/tides --flow essay.py:flow --at 1 --message "Be brief."
     """
+    found = find(run, journal)
+    step = step_at(found.run, at)
+    text = None if message is None else read_text(message)
+    player = Player(
+        out=out,
+        journal=found.journal,
+        as_json=as_json,
+        max_cost=max_cost,
+        until=limits(max_steps, max_calls, token_budget, max_seconds),
+        flow_target=flow,
+    )
+
+    async def start(setup: Setup) -> str:
+        async with open_journal(found.journal, create=False) as opened:
+            return await start_fork(setup.flow, opened, found.run, step, text, run_id)
+
+    with stdout_to_stderr(as_json):
+        setup = _rebuild(found, flow, model)
+        if out:
+            RunFolder(out).claim()
+        new_id = anyio.run(start, setup)
+        note(f"the fork is run {new_id}")
+        player.resume(setup, new_id)
 
 
 def _answers(given: list[str], open_ids: list[str]) -> dict[str, str]:
@@ -136,7 +167,7 @@ def _answers(given: list[str], open_ids: list[str]) -> dict[str, str]:
         typed, equals, answer = text.partition("=")
         if not open_ids:
             raise InputError("the run has no open question to answer")
-        if equals:
+        if equals and re.fullmatch(r"[\w-]+", typed):
             question = unique(typed, open_ids, "open question")
         else:
             question, answer = unique(None, open_ids, "open question"), text

@@ -27,13 +27,18 @@ def _describe(question: Question) -> str:
     lines = [question.prompt]
     if question.payload is not None:
         lines.append(json.dumps(to_plain(question.payload), indent=2, ensure_ascii=False))
-    if form := _form(question.schema, question.schema.get("$defs", {})):
+    schema = question.schema
+    if isinstance(schema.get("type"), list) and "description" in schema:
+        lines.append(schema["description"])
+    elif form := _form(schema, schema.get("$defs", {})):
         lines.append(f"(answer with {form})")
     return "\n".join(lines)
 
 
 def _form(schema: dict[str, Any], definitions: dict[str, Any]) -> str:
     schema = definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)
+    if isinstance(schema.get("type"), list):
+        return " or ".join(_form({"type": kind}, {}) or "text" for kind in schema["type"])
     if "enum" in schema or "const" in schema:
         return " or ".join(map(str, schema.get("enum") or [schema["const"]]))
     if "anyOf" in schema:
@@ -54,8 +59,11 @@ async def ask_at_terminal(question: Question) -> str:
         note(question.problem, "red")
     while True:
         screen.print("> ", end="")
-        answer = await anyio.to_thread.run_sync(_read_line, abandon_on_cancel=True)
-        screen.print("" if sys.stdin.isatty() else printable(f"{answer}\n"))
+        answer = ""
+        try:
+            answer = await anyio.to_thread.run_sync(_read_line, abandon_on_cancel=True)
+        finally:
+            screen.print("" if sys.stdin.isatty() else printable(f"{answer}\n"))
         try:
             question.parse(answer)
         except AnswerError as error:

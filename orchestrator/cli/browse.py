@@ -3,12 +3,12 @@
 import re
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import anyio
 import typer
 
-import orchestrator
+from orchestrator import RunInfo, StoredRun, StoredStep, open_journal, to_plain
 from orchestrator.cli import options
 from orchestrator.cli.asking import print_questions
 from orchestrator.cli.stored import Run, find, full_ids, journal_at
@@ -25,9 +25,6 @@ from orchestrator.cli.terminal import (
 from orchestrator.cli.transcript import Printer
 from orchestrator.errors import InputError
 
-if TYPE_CHECKING:
-    from orchestrator.journal import RunInfo, StoredRun
-
 
 class Status(StrEnum):
     running = "running"
@@ -41,7 +38,7 @@ class Status(StrEnum):
 
 def runs(
     place: Annotated[
-        str | None, typer.Argument(metavar="[JOURNAL]", help="A journal, or an --out folder.")
+        str | None, typer.Argument(metavar="JOURNAL", help="A journal, or an --out folder.")
     ] = None,
     journal: options.Journal = None,
     status: Annotated[
@@ -61,14 +58,14 @@ def runs(
       orchestrator runs runs.db --status suspended
     """
 
-    async def read() -> list["RunInfo"]:
-        async with orchestrator.open_journal(journal_at(place or journal), create=False) as opened:
+    async def read() -> list[RunInfo]:
+        async with open_journal(journal_at(place or journal), create=False) as opened:
             state = status.value if status else None
             return await opened.runs(status=state, conversation=conversation, limit=limit + 1)
 
     found = anyio.run(read)
     if as_json:
-        print_json(orchestrator.to_plain({"runs": found[:limit], "more": len(found) > limit}))
+        print_json({"runs": list(map(_info_data, found[:limit])), "more": len(found) > limit})
         return
     if not found:
         note("no runs")
@@ -106,9 +103,9 @@ def show(
     if step is not None:
         chosen = step_at(stored, step)
         if as_json:
-            print_json({**_step_data(chosen), "output": orchestrator.to_plain(chosen.output)})
+            print_json({**_step_data(chosen), "output": to_plain(chosen.output)})
         else:
-            printer.stored(orchestrator.to_plain(chosen.output))
+            printer.stored(to_plain(chosen.output))
     elif as_json:
         print_json(_run_data(stored))
     else:
@@ -117,30 +114,37 @@ def show(
 
 def delete(
     run_ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN_ID]...", help="The runs to delete.")
+        list[str] | None, typer.Argument(metavar="RUN_ID", help="The runs to delete.")
     ] = None,
     journal: options.Journal = None,
     older_than: Annotated[
         str | None,
-        typer.Option(metavar="AGE", help="Delete finished runs this old: 90m, 12h, 30d, 2w."),
+        typer.Option(metavar="AGE", help="Delete runs this old: 90m, 12h, 30d, 2w."),
+    ] = None,
+    conversation: Annotated[
+        str | None, typer.Option(metavar="ID", help="Delete every turn of this conversation.")
     ] = None,
     as_json: options.Json = False,
     _env_file: options.EnvFile = None,
 ) -> None:
-    """Delete stored runs, by id or by age. This cannot be undone.
+    """Delete stored runs, by id, conversation or age. This cannot be undone.
+
+    By age, runs that are alive or waiting for an answer are kept.
 
     \b
     Example:
       orchestrator delete --journal runs.db --older-than 30d
     """
-    if bool(run_ids) == (older_than is not None):
-        raise InputError("give either the ids of runs, or --older-than")
+    if bool(run_ids) + (older_than is not None) + (conversation is not None) != 1:
+        raise InputError("give either the ids of runs, --conversation or --older-than")
 
     async def remove() -> int:
-        async with orchestrator.open_journal(journal_at(journal), create=False) as opened:
+        async with open_journal(journal_at(journal), create=False) as opened:
             if older_than is not None:
                 return await opened.prune(older_than=_age(older_than))
-            chosen = set(await full_ids(opened, list(run_ids or ())))
+            if conversation is not None:
+                return await opened.delete(conversation=conversation)
+            chosen = dict.fromkeys(await full_ids(opened, list(run_ids or ())))
             for run_id in chosen:
                 await opened.delete(run_id)
             return len(chosen)
@@ -152,7 +156,7 @@ def delete(
         print(f"deleted {count(deleted, 'run')}")
 
 
-def step_at(stored: "StoredRun", index: int) -> Any:
+def step_at(stored: StoredRun, index: int) -> StoredStep:
     for step in stored.steps:
         if step.index == index:
             return step
@@ -167,36 +171,40 @@ def _age(text: str) -> timedelta:
     raise InputError(f"--older-than takes a number and a unit, as in 12h or 30d (got {text!r})")
 
 
-def _state(info: "RunInfo") -> str:
-    return "running (owner gone)" if info.status == "running" and not info.alive else info.status
+def _state(info: RunInfo) -> str:
+    return "crashed" if info.status == "running" and not info.alive else info.status
 
 
 def _when(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
-def _step_data(step: Any) -> dict[str, Any]:
+def _info_data(info: RunInfo) -> dict[str, Any]:
+    return {name: value for name, value in to_plain(info).items() if name != "number"}
+
+
+def _step_data(step: StoredStep) -> dict[str, Any]:
     names = ("index", "node", "started", "seconds", "targets", "leaf")
-    return dict(orchestrator.to_plain({name: getattr(step, name) for name in names}))
+    return dict(to_plain({name: getattr(step, name) for name in names}))
 
 
-def _run_data(stored: "StoredRun") -> dict[str, Any]:
+def _run_data(stored: StoredRun) -> dict[str, Any]:
     # Without each step's output, which would repeat a conversation once for every turn.
-    names = ("input", "output", "last", "questions")
+    names = ("input", "output", "last", "questions", "seconds", "trace_ids")
     return {
-        **orchestrator.to_plain(stored.info),
-        **orchestrator.to_plain({name: getattr(stored, name) for name in names}),
+        **_info_data(stored.info),
+        **to_plain({name: getattr(stored, name) for name in names}),
         "usage": stored.usage.as_dict(),
         "steps": [_step_data(step) for step in stored.steps],
     }
 
 
-def _print_run(stored: "StoredRun", printer: Printer, *, steps: bool) -> None:
+def _print_run(stored: StoredRun, printer: Printer, *, steps: bool) -> None:
     info, screen = stored.info, printer.console
     completed = info.status == "completed"
     title = f"{info.flow}, run {info.run_id}, started {_when(info.created)}"
     screen.print(printable(title), style="bold", end="\n\n")
-    printer.stored(orchestrator.to_plain(stored.output if completed else stored.last))
+    printer.stored(to_plain(stored.output if completed else stored.last))
     if steps:
         listing = table("step", "node", "seconds", "went to", right=("step", "seconds"))
         for step in stored.steps:

@@ -23,7 +23,7 @@ from orchestrator.cli.loading import as_setup
 from orchestrator.cli.setups import Setup
 from orchestrator.cli.terminal import console, note, print_json, printable, usage_line
 from orchestrator.cli.transcript import Transcript
-from orchestrator.errors import InputError, RunError
+from orchestrator.errors import InputError, OrchestratorError, RunError
 
 COMMAND_TAG = "command"
 """The tag that says how a run's flow was made."""
@@ -86,6 +86,8 @@ class Player:
             raise InputError("a question got no answer, because the input ended")
         if error:
             raise error
+        if result.stop.kind == "completed" and setup.problem and (problem := setup.problem(result)):
+            raise OrchestratorError(problem)
 
     async def _drive(
         self, setup: Setup, message: tuple[Any, ...], options: dict[str, Any]
@@ -135,14 +137,14 @@ class Player:
         elif result.stop.kind == "completed":
             if not self._transcript.has_said(result.output):
                 self._transcript.stored(to_plain(result.output))
-        elif result.steps and not self._transcript.has_spoken:
+        elif self._transcript.has_only_data:
             note("no result; the latest output was:")
             Transcript(console(stderr=True)).stored(to_plain(result.last))
 
     def _print_footer(self, result: Result[Any]) -> None:
         stop = result.stop
         print_questions(stop.questions, console(stderr=True))
-        ended = "interrupted" if self._interrupted else stop.kind
+        ended: str = "interrupted" if self._interrupted else stop.kind
         if ended == "stopped":
             ended += f": {stop.reason}"
         if stop.kind != "completed" or console(stderr=True).is_terminal:

@@ -24,7 +24,7 @@ def run(
     target: shared.Target,
     text: Annotated[
         str | None,
-        typer.Argument(metavar="[INPUT]", help="Text or JSON for the first node; - reads stdin."),
+        typer.Argument(metavar="INPUT", help="Text or JSON for the first node; - reads stdin."),
     ] = None,
     *,
     json_input: Annotated[
@@ -69,7 +69,7 @@ def run(
     \b
     Examples:
       orchestrator run essay.py:flow "Why are there tides?" --out out/tides
-      orchestrator run essay.py:flow --inputs topics.csv --score essay.py:grade --out out/all
+      orchestrator run essay.py:flow --inputs topics.csv --score essay.py:grade
     """
     pace = {"rpm": options.rpm, "tpm": options.tpm}
     settings = shared.model_settings(model, max_tokens=max_tokens, price=price, **pace)

@@ -23,6 +23,8 @@ class Setup:
     """More keys for `--json` and result.json. It also gets runs that did not complete."""
     render: Callable[[Result[Any]], RenderableType | None] | None = None
     """What to print at the end, in place of the output. A string is printed as plain text."""
+    problem: Callable[[Result[Any]], str | None] | None = None
+    """Why a completed run still counts as failed, if it does. The command then exits with 1."""
 
 
 Factory = TypeVar("Factory", bound=Callable[..., Any])

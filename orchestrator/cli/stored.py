@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +15,7 @@ from orchestrator.cli.folder import RunFolder
 from orchestrator.errors import InputError
 
 if TYPE_CHECKING:
-    from orchestrator.journal import Journal, StoredRun
+    from orchestrator import Journal, StoredRun
 
 Run = Annotated[
     str,
@@ -71,6 +72,9 @@ def find(run: str, journal: str | None) -> Found:
 
 async def full_ids(journal: Journal, typed: list[str | None]) -> list[str]:
     """The id that each of `typed` is, or begins. None stands for the journal's only run."""
+    if all(typed):
+        with suppress(orchestrator.UnknownRunError):  # whole ids need no list of all runs
+            return [(await journal.info(text)).run_id for text in typed if text]
     known = [info.run_id for info in await journal.runs()]
     return [unique(text, known, "run") for text in typed]
 

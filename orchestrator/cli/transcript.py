@@ -87,6 +87,7 @@ class Transcript(Printer):
         self._writing: dict[Any, tuple[str, list[str]]] = {}
         self._announced: set[Any] = set()
         self._said: set[int] = set()
+        self._has_output = False
         self._spinner = Spinner("dots", style="dim")
         self._live = Live(
             console=console, get_renderable=self._in_progress, transient=True, refresh_per_second=12
@@ -136,8 +137,9 @@ class Transcript(Printer):
                 self._finished(event)
 
     @property
-    def has_spoken(self) -> bool:
-        return bool(self._said)
+    def has_only_data(self) -> bool:
+        """Whether the graph's own nodes have given outputs, none of which was shown."""
+        return self._has_output and not self._said
 
     def has_said(self, message: Any) -> bool:
         """Whether `message` is a chat, or plain text, whose end is already on the screen."""
@@ -157,6 +159,7 @@ class Transcript(Printer):
 
     def _finished(self, event: events.NodeFinished) -> None:
         self._running.pop(event.activation, None)
+        self._has_output |= event.depth == 0
         written = self._writing.pop(event.activation, None)
         announced = event.activation in self._announced
         self._announced.discard(event.activation)

@@ -133,4 +133,4 @@ class SpanQueue(BatchSpanProcessor):
             cause = "the queue was full" if self.dropped == self._overflow else tally.cause
             logger().warning("spans were dropped", count=self.dropped, cause=cause)
         if not self._waiting:  # else this would wait for the request that is stuck
-            super().shutdown()
+            super().shutdown()  # type: ignore[no-untyped-call]

@@ -23,8 +23,8 @@ def logger(**ids: Any) -> FilteringBoundLogger:
     log: FilteringBoundLogger
     if structlog.is_configured():
         chain = [_add_trace_ids, *structlog.get_config()["processors"]]
-        log = structlog.wrap_logger(None, chain, logger_factory_args=("orchestrator",))
-        return log.bind(**ids)
+        log = structlog.wrap_logger(None, chain, logger_factory_args=("orchestrator",)).bind(**ids)
+        return log
 
     chain = [structlog.contextvars.merge_contextvars, _add_trace_ids, processors.format_exc_info]
     sink: Any = logging.getLogger("orchestrator")
@@ -42,8 +42,8 @@ def logger(**ids: Any) -> FilteringBoundLogger:
         order = ["timestamp", "level", "event"]
         chain.append(processors.KeyValueRenderer(key_order=order, drop_missing=True))
     filtering = structlog.make_filtering_bound_logger(min(level, logging.CRITICAL))
-    log = structlog.wrap_logger(sink, chain, filtering)
-    return log.bind(**ids)
+    log = structlog.wrap_logger(sink, chain, filtering).bind(**ids)
+    return log
 
 
 def _add_trace_ids(_logger: Any, _method: str, line: EventDict) -> EventDict:
