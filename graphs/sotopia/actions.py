@@ -10,9 +10,8 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import create_model, model_validator
 
-from orchestrator.errors import InputError
+from orchestrator import InputError, storable
 from orchestrator.graphs.sotopia.profiles import Record
-from orchestrator.storable import storable
 
 ActionType = Literal["speak", "non-verbal communication", "action", "none", "leave"]
 ACTION_TYPES: tuple[ActionType, ...] = get_args(ActionType)

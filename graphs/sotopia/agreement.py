@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import isfinite
 from os import PathLike
 from statistics import fmean, stdev
+from typing import Any
 
-from pydantic import AliasChoices, ConfigDict, Field
+from pydantic import AliasChoices, Field, create_model
 
-from orchestrator.errors import InputError
+from orchestrator import InputError
 from orchestrator.graphs.sotopia.dimensions import DIMENSIONS, Dimension, dimension_key
 from orchestrator.graphs.sotopia.logs import Reward, check_scores, seat_scores
 from orchestrator.graphs.sotopia.profiles import Id, Record
@@ -24,8 +24,6 @@ Ratings = Mapping[tuple[str, int, str], Sequence[float]]
 
 class _Row(Record):
     """One score, or one seat with a column for each dimension, or the reference's `rewards`."""
-
-    model_config = ConfigDict(extra="allow")
 
     episode: Id = Field(validation_alias=AliasChoices("episode", "episode_id", "id"))
     rater: str | None = Field(
@@ -64,7 +62,7 @@ def read_ratings(
     """
     ratings: defaultdict[tuple[str, int, str], list[float]] = defaultdict(list)
     rated = set()
-    for place, row in read_rows(path, _Row).located():
+    for place, row in read_rows(path, _row_form(dimensions)).located():
         for seat, scores in _scores(row, dimensions, place):
             check_scores(scores, dimensions, place)
             if seat >= seats.get(row.episode, seat + 1):
@@ -119,25 +117,23 @@ def _scores(
         return
     if row.seat is None:
         raise place.error("a rating needs a seat, counted from 0", field="seat")
-    keys = {dimension_key(name): one.key for one in dimensions for name in (one.label, one.key)}
-    cells = dict(row.model_extra or {})
-    if row.dimension is not None:
+    if row.dimension is None:
+        cells = {one.key: getattr(row, f"column_{one.key}") for one in dimensions}
+    else:
+        keys = {dimension_key(name): one.key for one in dimensions for name in (one.label, one.key)}
         if dimension_key(row.dimension) not in keys:
             known = ", ".join(one.key for one in dimensions)
             raise place.error(f"{row.dimension!r} is not one of {known}", field="dimension")
-        cells = {row.dimension: row.score}
-    scores = {
-        key: _number(cell, place, key)
-        for name, cell in cells.items()
-        if (key := keys.get(dimension_key(name))) and cell is not None
+        cells = {keys[dimension_key(row.dimension)]: row.score}
+    yield row.seat, {key: score for key, score in cells.items() if score is not None}
+
+
+def _row_form(dimensions: Sequence[Dimension]) -> type[_Row]:
+    columns: dict[str, Any] = {
+        f"column_{one.key}": (
+            float | None,
+            Field(default=None, validation_alias=AliasChoices(one.key, one.label)),
+        )
+        for one in dimensions
     }
-    yield row.seat, scores
-
-
-def _number(cell: object, place: Place, field: str) -> float:
-    try:
-        if isfinite(number := float(str(cell))):
-            return number
-    except ValueError:
-        pass
-    raise place.error(f"{cell!r} is not a number", field=field)
+    return create_model("Rating", __base__=_Row, **columns)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from orchestrator import InputError
 from orchestrator.cli import Setup, make_app, options, play, playable
-from orchestrator.errors import InputError
 from orchestrator.graphs.study import Study
 from orchestrator.graphs.study.command import study_command
 
@@ -56,7 +56,7 @@ JudgeTokens = Annotated[
 ]
 Reasons = Annotated[
     int | None,
-    _option("--reason-length", "N", "Characters for each of its reasons. Default: 400.", min=1),
+    _option("--reason-length", "N", "Characters for each of its reasons. Default: 300.", min=1),
 ]
 HardList = Annotated[
     Path | None, _option("--hard", "FILE", "The hard subset: a table of env_id and seat.")

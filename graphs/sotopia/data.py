@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from orchestrator.errors import InputError
+from orchestrator import InputError
 from orchestrator.graphs.sotopia.dimensions import DIMENSIONS, Dimension
 from orchestrator.graphs.sotopia.profiles import (
     Character,

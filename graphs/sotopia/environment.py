@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import cast
 
-from orchestrator import DROP, Context, Trail, storable
-from orchestrator.errors import InputError
+from orchestrator import DROP, Context, InputError, Trail, storable
 from orchestrator.graphs.sotopia.actions import Move, Moves, observed, visible_moves
 from orchestrator.graphs.sotopia.episode import Episode
 from orchestrator.graphs.sotopia.players import Mishap, Observation
 from orchestrator.graphs.sotopia.profiles import Task
-from orchestrator.graphs.sotopia.visibility import agent_view
 
 
 @storable
@@ -34,8 +33,20 @@ class Scene:
 
     history: Trail[Episode | Moves]
     """The episode as it arrived, then each turn since: a trail, so a journal stores each once."""
+    seen: tuple[Trail[str], ...]
+    """For each seat, its private context and then the text of each turn."""
     replies: tuple[Move | Mishap, ...] = ()
     """What has come in for the open turn. Nobody sees it until the turn closes."""
+
+    @classmethod
+    def of(cls, episode: Episode) -> Scene:
+        names = episode.task.names
+        past = [observed(index, moves, names) for index, moves in enumerate(episode.turns)]
+        return cls(Trail(episode), tuple(Trail.of([view.text, *past]) for view in episode.views))
+
+    def after(self, moves: Moves, names: Sequence[str]) -> Scene:
+        text = observed(len(self.seen[0]) - 1, moves, names)
+        return Scene(self.history.add(moves), tuple(seen.add(text) for seen in self.seen))
 
     @property
     def episode(self) -> Episode:
@@ -59,11 +70,11 @@ class Environment:
         self, scene: Scene | None, message: Task | Episode | Move | Mishap, ctx: Context
     ) -> tuple[Scene, object]:
         if isinstance(message, Task | Episode):
-            return self._open_turn(Scene(Trail(self._admit(message))), ctx)
+            return self._open_turn(Scene.of(self._admit(message)), ctx)
         assert scene is not None
         episode, replies = scene.episode, (*scene.replies, message)
         if len(replies) < len(self._on_turn(episode)):
-            return Scene(scene.history, replies), DROP
+            return replace(scene, replies=replies), DROP
 
         replies = tuple(sorted(replies, key=lambda reply: reply.seat))
         for reply in replies:
@@ -73,7 +84,7 @@ class Environment:
         moves = cast(Moves, replies)
         for move in visible_moves(moves):
             ctx.emit(Line(episode.task.names[move.seat], move))
-        return self._open_turn(Scene(scene.history.add(moves)), ctx)
+        return self._open_turn(scene.after(moves, episode.task.names), ctx)
 
     def _admit(self, message: Task | Episode) -> Episode:
         episode = Episode(task=message, id=message.id) if isinstance(message, Task) else message
@@ -88,22 +99,11 @@ class Environment:
         if endings := episode.rules.endings(episode.turns, len(self.players)):
             return scene, episode.changed(endings=endings)
         for seat in self._on_turn(episode):
-            ctx.send(seat_name(seat), observation(episode, seat))
+            name, allowed = episode.task.names[seat], episode.rules.actions
+            acted = sum(move.seat == seat for moves in episode.turns for move in moves)
+            # All that ever travels to an agent.
+            ctx.send(seat_name(seat), Observation(seat, name, scene.seen[seat], allowed, acted))
         return scene, DROP
 
     def _on_turn(self, episode: Episode) -> list[int]:
         return episode.rules.on_turn(episode.id, episode.turns, len(self.players))
-
-
-def observation(episode: Episode, seat: int) -> Observation:
-    """All that ever travels from the environment to an agent."""
-    task, rules, names = episode.task, episode.rules, episode.task.names
-    view = agent_view(task, seat, hidden_hints=rules.hidden_hints, omniscient=rules.omniscient)
-    turns = (observed(index, moves, names) for index, moves in enumerate(episode.turns))
-    return Observation(
-        seat=seat,
-        name=names[seat],
-        seen=Trail.of([view.text, *turns]),
-        allowed=rules.actions,
-        acted=sum(move.seat == seat for moves in episode.turns for move in moves),
-    )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from orchestrator import storable
 from orchestrator.graphs.sotopia.actions import Moves
 from orchestrator.graphs.sotopia.dimensions import OVERALL, overall
 from orchestrator.graphs.sotopia.profiles import Record, Task
 from orchestrator.graphs.sotopia.rules import Ending, Rules
-from orchestrator.storable import storable
+from orchestrator.graphs.sotopia.visibility import View, agent_view
 
 
 @storable
@@ -57,6 +58,15 @@ class Episode(Record):
     def reopened(self) -> Self:
         """The same turns with no outcome, to play on from or to judge again."""
         return self.changed(failure=None, judge=None, judgement=None, missing=None)
+
+    @property
+    def views(self) -> list[View]:
+        """What each seat knows as the scene opens."""
+        hints, omniscient = self.rules.hidden_hints, self.rules.omniscient
+        return [
+            agent_view(self.task, seat, hidden_hints=hints, omniscient=omniscient)
+            for seat in range(len(self.task.characters))
+        ]
 
     @property
     def scores(self) -> list[dict[str, float]] | None:

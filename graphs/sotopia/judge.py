@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, create_model
 
-from orchestrator.errors import InputError
+from orchestrator import InputError
 from orchestrator.graphs.sotopia.actions import visible_moves
 from orchestrator.graphs.sotopia.dimensions import DIMENSIONS, Dimension
 from orchestrator.graphs.sotopia.episode import Episode, Judgement
@@ -16,7 +16,7 @@ from orchestrator.graphs.sotopia.players import PROMPTS
 from orchestrator.graphs.sotopia.visibility import judge_view
 from orchestrator.nodes import Model, Prompts, Turn, structured
 
-REASON_CHARACTERS = 400
+REASON_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Judge:
     dimensions: tuple[Dimension, ...] = DIMENSIONS
     temperature: float | None = 0.0
     max_tokens: int | None = None
+    """By default the model's own cap, raised where a whole judgement would not fit it."""
     reason_characters: int = REASON_CHARACTERS
     """The length of reasoning asked for. Servers that follow the schema stop a reason there."""
     prompts: Prompts = PROMPTS
@@ -47,11 +48,16 @@ class Judge:
             self.prompt(episode),
             _judgement_form(tuple(self.dimensions), seats, self.reason_characters),
             temperature=self.temperature,
-            max_tokens=self.max_tokens,
+            max_tokens=self.max_tokens or self._default_cap(seats),
             stream=False,  # the reasoning tells secrets, and a player may be watching
         )
         verdicts = tuple(reply.model_dump(by_alias=True).values())
         return episode.changed(judge=self.model.name, judgement=Judgement(verdicts=verdicts))
+
+    def _default_cap(self, seats: int) -> int | None:
+        each = self.reason_characters // 2 + 30  # a generous count of one verdict's tokens
+        cap = self.model.max_tokens
+        return cap and max(cap, seats * len(self.dimensions) * each)
 
     def prompt(self, episode: Episode) -> list[Turn]:
         view = judge_view(episode.task)
@@ -81,16 +87,20 @@ def _judgement_form(
 ) -> type[BaseModel]:
     # The length is only in the schema: a longer reason is no cause to lose a judgement.
     reasoning = Field(min_length=1, json_schema_extra={"maxLength": reason_characters})
-    fields: dict[str, Any] = {}
-    for index, dimension in enumerate(dimensions):
-        scale = Field(ge=dimension.low, le=dimension.high)
-        verdict = create_model(
+    # One form for each range, since the schema is part of every prompt.
+    verdicts = {
+        (low, high): create_model(
             f"Verdict{index}",
             reasoning=Annotated[str, reasoning],
-            score=Annotated[int, scale, BeforeValidator(_not_a_truth_value)],
+            score=Annotated[int, Field(ge=low, le=high), BeforeValidator(_not_a_truth_value)],
         )
-        # By alias, so that a key such as `copy` cannot clash with a model's own attributes.
-        fields[f"dimension_{index}"] = (verdict, Field(alias=dimension.key))
+        for index, (low, high) in enumerate(sorted({(one.low, one.high) for one in dimensions}))
+    }
+    # By alias, so that a key such as `copy` cannot clash with a model's own attributes.
+    fields: dict[str, Any] = {
+        f"dimension_{index}": (verdicts[one.low, one.high], Field(alias=one.key))
+        for index, one in enumerate(dimensions)
+    }
     participant = create_model("Participant", **fields)
     by_seat: dict[str, Any] = {f"seat_{seat}": (participant, ...) for seat in range(seats)}
     return create_model("Judgement", **by_seat)

@@ -22,7 +22,7 @@ from orchestrator.graphs.sotopia.dimensions import DIMENSIONS, OVERALL, Dimensio
 from orchestrator.graphs.sotopia.episode import Episode
 from orchestrator.graphs.sotopia.profiles import Id, Record
 from orchestrator.graphs.sotopia.rules import Rules
-from orchestrator.graphs.sotopia.visibility import agent_view, judge_view
+from orchestrator.graphs.sotopia.visibility import judge_view
 from orchestrator.graphs.study import Place, read_rows
 
 LOG_FILE = "episodes.jsonl"
@@ -215,15 +215,11 @@ def _turns(blocks: list[Block]) -> tuple[Moves, ...]:
 
 
 def _blocks(episode: Episode) -> list[Block]:
-    task, rules, names = episode.task, episode.rules, episode.task.names
-    views = (
-        agent_view(task, seat, hidden_hints=rules.hidden_hints, omniscient=rules.omniscient)
-        for seat in range(len(names))
-    )
+    names = episode.task.names
     blocks = [
         [
             (ENVIRONMENT, name, f"\n{view.text}\n\nConversation Starts:\n")
-            for name, view in zip(names, views, strict=True)
+            for name, view in zip(names, episode.views, strict=True)
         ]
     ]
     gone: set[int] = set()

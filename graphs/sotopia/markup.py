@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from orchestrator.errors import InputError
+from orchestrator import InputError
 
 Hint = Literal["extra_info", "strategy_hint", "clarification_hint"]
 HINTS: tuple[Hint, ...] = get_args(Hint)

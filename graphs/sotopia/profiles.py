@@ -16,8 +16,8 @@ from pydantic import (
     model_validator,
 )
 
+from orchestrator import storable
 from orchestrator.graphs.sotopia.markup import passages
-from orchestrator.storable import storable
 
 MAX_SEATS = 50
 

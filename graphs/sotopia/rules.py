@@ -8,10 +8,10 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
+from orchestrator import storable
 from orchestrator.graphs.sotopia.actions import ACTION_TYPES, ActionType, Moves, visible_moves
 from orchestrator.graphs.sotopia.markup import Hint
 from orchestrator.graphs.sotopia.profiles import Record
-from orchestrator.storable import storable
 
 Order = Literal["round-robin", "simultaneous", "random"]
 Ending = Literal["length", "left", "stale"]

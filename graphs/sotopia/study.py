@@ -8,8 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from orchestrator import END, START, Flow, Graph, Result
-from orchestrator.errors import InputError
+from orchestrator import END, START, Flow, Graph, InputError, Result
 from orchestrator.graphs.sotopia.agreement import read_ratings
 from orchestrator.graphs.sotopia.data import Profiles, load_profiles
 from orchestrator.graphs.sotopia.dimensions import DIMENSIONS, Dimension

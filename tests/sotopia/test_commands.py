@@ -169,7 +169,7 @@ def test_a_failed_episode_is_played_on_from_its_last_turn(run, server):
 
 def test_a_bad_key_stops_the_benchmark_at_once(run, server):
     server.reply = lambda body: error(401, "Incorrect API key", code="invalid_api_key")
-    assert run("sotopia bench --concurrency 1 --json", 1)["episodes"]["scored"] == 0
+    assert "key" in run("sotopia bench --concurrency 1", 1)
     assert len(server.requests) == 1
 
 

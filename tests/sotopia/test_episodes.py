@@ -198,7 +198,20 @@ async def test_a_users_own_dimension_is_judged_and_checked():
 
 
 async def test_a_person_sees_a_models_view_and_can_take_every_action():
-    typed = iter(["dance", "S", " ", "Hi", "non", "nods", "non-", "nods", "a", "sits", "none", "l"])
+    typed = iter(
+        [
+            "dance",
+            "Speak",
+            " ",
+            "Hi",
+            "non-verbal communication",
+            "nods",
+            "action",
+            "sits",
+            "none",
+            "leave",
+        ]
+    )
     asked = []
 
     def ask(question):
@@ -241,3 +254,9 @@ async def test_the_graph_has_no_edge_between_agents():
     for agent in ("agent_0", "agent_1", "agent_2"):
         assert set(graph.successors(agent)) == set(graph.predecessors(agent)) == {"environment"}
     assert set(graph.predecessors("judge")) == {"environment"}
+
+
+async def test_a_cap_meant_for_short_replies_does_not_cut_the_judge_but_its_own_does():
+    model = ScriptedModel(judgement(), max_tokens=20)
+    assert (await play(["Hi"], [LEAVE], judge=model)).scores
+    assert "cut off" in (await play(["Hi"], [LEAVE], judge=Judge(model, max_tokens=20))).missing
