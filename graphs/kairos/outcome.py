@@ -33,6 +33,8 @@ class Outcome(Frozen):
     behaviour: str
     """The scripted peers' behaviour, or the name of the crowd."""
     samples: tuple[Attempt, ...]
+    samples_key: str | None = None
+    """In a study, a digest of all that shaped the samples, by which another may reuse them."""
     counts: tuple[int, ...] = ()
     belief: str | None = None
     entropy: float | None = None

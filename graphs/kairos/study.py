@@ -20,7 +20,7 @@ from orchestrator.graphs.kairos.report import quiz_report
 from orchestrator.graphs.kairos.settings import Quiz
 from orchestrator.graphs.kairos.setups import build_flow
 from orchestrator.graphs.kairos.trial import QuizQuestion, Trial
-from orchestrator.graphs.study import Recipe, Report, Study, StudyRun, read_results
+from orchestrator.graphs.study import Recipe, Report, Results, Study, StudyRun, read_results
 from orchestrator.nodes import Model, model
 
 ModelChoice = str | Mapping[str, Any] | Model
@@ -49,6 +49,7 @@ def eval_study(
     cast = _Cast([*map(_Player.of, choices)], [*map(_Player.of, peer_models)])
     cast.check(quiz)
     path = SAMPLE_QUESTIONS if file is None else Path(file)
+    earlier = None if beliefs is None else read_results(beliefs)
     fingerprint = sha256()
     for question in Plan(read_questions(path, shuffle=False), quiz).questions:
         fingerprint.update(question.model_dump_json().encode())
@@ -56,7 +57,7 @@ def eval_study(
     async def conduct(run: StudyRun) -> Report:
         seed = run.options.seed
         plan = Plan(read_questions(path, seed=seed, shuffle=shuffle), quiz.but(seed=seed))
-        return await _Sitting(run, plan, cast, beliefs).report()
+        return await _Sitting(run, plan, cast, earlier).report()
 
     about = {
         "models": [player.settings for player in cast.subjects],
@@ -119,15 +120,13 @@ class _Cast(NamedTuple):
 class _Sitting:
     """One pass over the study. A row is a trial's question, model and cell, as plain data."""
 
-    def __init__(
-        self, run: StudyRun, plan: Plan, cast: _Cast, earlier: str | PathLike[str] | None
-    ) -> None:
+    def __init__(self, run: StudyRun, plan: Plan, cast: _Cast, earlier: Results | None) -> None:
         self.run, self.plan, self.cast, self.quiz = run, plan, cast, plan.quiz
         self.questions = plan.questions[: run.options.limit]
         self.beliefs = Beliefs(self.quiz, {player.name: player.model for player in cast.subjects})
         self.failures: dict[tuple[str, str], str | None] = {}
         if earlier is not None:
-            self.beliefs.learn(read_results(earlier).done())
+            self.beliefs.learn(earlier.done())
 
     async def report(self) -> Report:
         if self.quiz.all_cells or self.quiz.history == "own":
