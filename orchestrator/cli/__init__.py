@@ -8,7 +8,6 @@ from typing import Any
 
 from orchestrator.cli.app import main, make_app
 from orchestrator.cli.setups import Setup, factory_name, playable
-from orchestrator.cli.terminal import stdout_to_stderr
 
 __all__ = ["Setup", "main", "make_app", "play", "playable"]
 
@@ -30,7 +29,6 @@ def play(
     """
     from orchestrator.cli.player import Player
 
-    player = Player(out=out, journal=journal, as_json=as_json, max_cost=max_cost)
-    with stdout_to_stderr(as_json):
+    with Player(out=out, journal=journal, as_json=as_json, max_cost=max_cost) as player:
         tags = {"factory": factory_name(factory), "settings": dict(settings)}
         player.start(factory(**settings), message, tags=tags)

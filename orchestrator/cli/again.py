@@ -75,7 +75,7 @@ def resume(
         until=limits(max_steps, max_calls, token_budget, max_seconds),
         flow_target=flow,
     )
-    with stdout_to_stderr(as_json):
+    with player:
         player.resume(_rebuild(found, flow, model), found.run.info.run_id, answers or None)
 
 
@@ -152,7 +152,7 @@ def fork(
         async with open_journal(found.journal, create=False) as opened:
             return await start_fork(setup.flow, opened, found.run, step, text, run_id)
 
-    with stdout_to_stderr(as_json):
+    with player:
         setup = _rebuild(found, flow, model)
         if out:
             RunFolder(out).claim()

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from orchestrator.cli.terminal import json_text
 from orchestrator.errors import InputError
 
 JOURNAL, RESULT, TRACE, REPORT = "journal.db", "result.json", "trace.json", "report.html"
@@ -36,13 +39,23 @@ class RunFolder:
                 )
         self.path.mkdir(parents=True, exist_ok=True)
 
+    @contextmanager
+    def holding_journal(self, started: Callable[[], bool]) -> Iterator[None]:
+        """Make the journal, which only one process can, and remove it if no run came of it."""
+        self.journal.touch(exist_ok=False)
+        try:
+            yield
+        finally:
+            if not started():
+                self.journal.unlink()
+
     def run_id(self) -> str | None:
         """The run that result.json describes, if there is one."""
         run_id = self._read(RESULT).get("run_id")
         return run_id if isinstance(run_id, str) else None
 
     def save_result(self, summary: dict[str, Any]) -> None:
-        self._write(RESULT, json.dumps(summary, indent=2, ensure_ascii=False))
+        self._write(RESULT, json_text(summary))
 
     def add_traces(self, traces: list[dict[str, Any]]) -> None:
         """Keep the traces of the run's earlier parts too, since the new ones link to them."""

@@ -7,10 +7,10 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from shlex import quote
-from typing import Any
+from typing import Any, Self
 
 import anyio
 import typer
@@ -21,7 +21,14 @@ from orchestrator.cli.folder import RunFolder
 from orchestrator.cli.limits import any_of
 from orchestrator.cli.loading import as_setup
 from orchestrator.cli.setups import Setup
-from orchestrator.cli.terminal import console, note, print_json, printable, usage_line
+from orchestrator.cli.terminal import (
+    console,
+    note,
+    print_json,
+    printable,
+    stdout_to_stderr,
+    usage_line,
+)
 from orchestrator.cli.transcript import Transcript
 from orchestrator.errors import InputError, OrchestratorError, RunError
 
@@ -46,20 +53,32 @@ class Player:
         self._journal = journal or (str(self._folder.journal) if self._folder else None)
         self._as_json, self._flow_target = as_json, flow_target
         self._limits = any_of(until, Cost(max_cost) if max_cost else None)
-        self._stdout = sys.stdout
+        self._owns_journal = bool(out) and not journal
+        self._diverted = ExitStack()
         self._transcript = Transcript(console(stderr=as_json))
-        self._stop = Signal("interrupted")
+        self._stop = Signal("the command was interrupted")
         self._one_question = anyio.Lock()
         self._reached: defaultdict[str, anyio.Event] = defaultdict(anyio.Event)
-        self._interrupted = self._unanswered = False
+        self._started = self._interrupted = self._unanswered = self._unread = False
+
+    def __enter__(self) -> Self:
+        """Under --json, whatever is printed from here on goes to stderr. Load the flow inside."""
+        self._diverted.enter_context(stdout_to_stderr(self._as_json))
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._diverted.close()
 
     def start(self, made: Any, message: Any, *, tags: Mapping[str, Any], **options: Any) -> None:
         """A new run. `options` go to `flow.stream`."""
         setup = as_setup(made)
         tracing.configure()
-        if self._folder:
-            self._folder.claim()
-        self._play(setup, message, tags={COMMAND_TAG: dict(tags)}, **options)
+        with ExitStack() as stack:
+            if self._folder:
+                self._folder.claim()
+                if self._owns_journal:
+                    stack.enter_context(self._folder.holding_journal(lambda: self._started))
+            self._play(setup, message, tags={COMMAND_TAG: dict(tags)}, **options)
 
     def resume(self, made: Any, run_id: str, answers: Mapping[str, Any] | None = None) -> None:
         """The rest of a stored run."""
@@ -74,14 +93,16 @@ class Player:
         if self._folder and recording:
             self._folder.save_result(summary)
             self._folder.add_traces(recording.traces())
+        self._diverted.close()
         if self._as_json:
-            with redirect_stdout(self._stdout):
-                print_json(summary)
+            print_json(summary)
         else:
             self._print_ending(setup, result)
         self._print_footer(result)
         if self._interrupted:
             raise typer.Exit(130)
+        if self._unread:
+            raise typer.Exit(1)
         if self._unanswered:
             raise InputError("a question got no answer, because the input ended")
         if error:
@@ -106,12 +127,20 @@ class Player:
             with _on_interrupt(self._interrupt), self._transcript:
                 async with stream as run:
                     async for event in run:
-                        self._transcript.take(event)
-                        if isinstance(event, events.QuestionAsked):
-                            self._reached[event.id].set()
+                        self._take(event)
         except RunError as error:
             return error.result, error
         return run.result, None
+
+    def _take(self, event: events.Event) -> None:
+        self._started = True
+        if isinstance(event, events.QuestionAsked):
+            self._reached[event.id].set()
+        try:
+            self._transcript.take(event)
+        except SystemExit:  # how rich says that the reader has left, as `head` does
+            self._unread = True
+            self._stop.set()
 
     def _interrupt(self) -> None:
         self._interrupted = True

@@ -101,7 +101,7 @@ def run(
         until=limits(max_steps, max_calls, token_budget, max_seconds),
         flow_target=target,
     )
-    with stdout_to_stderr(as_json):
+    with player:
         setup = load_setup(target)
         message = _message(setup.flow, text, json_input)
         tags = {"target": target, "model": settings}

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import sys
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, redirect_stdout
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -47,13 +48,32 @@ def note(text: str, style: str = "dim") -> None:
     console(stderr=True).print(printable(text), style=style, soft_wrap=True)
 
 
-def stdout_to_stderr(wanted: bool = True) -> AbstractContextManager[Any]:
-    """Keep what the user's code prints out of output that a program will read."""
-    return redirect_stdout(sys.stderr if wanted else sys.stdout)
+@contextmanager
+def stdout_to_stderr(wanted: bool = True) -> Iterator[None]:
+    """Keep what the user's code and its child processes print away from a reading program."""
+    if not wanted:
+        yield
+        return
+    sys.stdout.flush()
+    real_stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(real_stdout, 1)
+        os.close(real_stdout)
+
+
+def json_text(value: Any, *, ascii_only: bool = False) -> str:
+    """Plain data as JSON that any parser reads: NaN and infinity become strings."""
+    finite = json.loads(json.dumps(value), parse_constant=str)
+    return json.dumps(finite, indent=2, ensure_ascii=ascii_only)
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2), flush=True)
+    print(json_text(value, ascii_only=True), flush=True)
 
 
 def count(number: int, noun: str) -> str:

@@ -31,6 +31,33 @@ def test_json_is_alone_on_stdout_and_is_what_out_keeps(cli, tmp_path):
     assert names == ["invoke_workflow orders", "double", "check"]
 
 
+def test_json_stays_valid_with_a_child_process_and_a_nan(cli, tmp_path):
+    source = "from flows import *\nflow = line('f', lambda _: os.system('echo hi') + float('nan'))"
+    (tmp_path / "odd.py").write_text(source)
+    done = cli("run odd.py:flow x --json")
+    assert done.data["output"] == "NaN"
+    assert done.stderr == "hi\n"
+
+
+def test_a_run_that_never_starts_leaves_out_free(cli, tmp_path):
+    cli("run flows.py:parrot x --out o --run-id ''", code=2)
+    cli("run flows.py:parrot x --out o")
+    assert (tmp_path / "o/result.json").exists()
+
+
+def test_a_reader_that_leaves_stops_the_run_which_is_kept(cli, tmp_path):
+    (tmp_path / "mute.py").write_text(
+        "from flows import *\nasync def idle(chat): await anyio.sleep_forever()\n"
+        "flow = line('f', greet, idle)"
+    )
+    command = [*COMMAND, "run", "mute.py:flow", "x", "--out", "o"]
+    with Popen(command, cwd=tmp_path, env=environment(), stdout=PIPE, stderr=PIPE) as process:
+        process.stdout.close()
+        assert b"Traceback" not in process.stderr.read()
+    assert process.returncode == 1
+    assert json.loads((tmp_path / "o/result.json").read_text())["stop"]["kind"] == "stopped"
+
+
 def test_an_existing_out_is_refused_and_left_as_it_was(cli, tmp_path):
     cli("run flows.py:parrot first --out o")
     before = {path: path.read_bytes() for path in (tmp_path / "o").iterdir() if path.is_file()}
