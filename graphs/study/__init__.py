@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from orchestrator.graphs.study.intervals import mean as mean
     from orchestrator.graphs.study.intervals import share as share
     from orchestrator.graphs.study.options import StudyOptions as StudyOptions
+    from orchestrator.graphs.study.printing import print_summary as print_summary
     from orchestrator.graphs.study.reading.rows import Rows as Rows
     from orchestrator.graphs.study.reading.rows import read_rows as read_rows
     from orchestrator.graphs.study.reading.source import Place as Place
@@ -48,6 +49,7 @@ else:
         "evaluator": ["evaluate", "evaluate_sync", "evaluation"],
         "intervals": ["Estimate", "Mean", "bootstrap", "mean", "share"],
         "options": ["StudyOptions"],
+        "printing": ["print_summary"],
         "reading.rows": ["Rows", "read_rows"],
         "reading.source": ["Place"],
         "report": [

@@ -15,6 +15,7 @@ from typing_extensions import is_typeddict
 from orchestrator import Trail
 from orchestrator.cli.loading import convert
 from orchestrator.errors import InputError
+from orchestrator.graphs.study.manifest import in_stable_order
 from orchestrator.graphs.study.reading.fields import Fields, RowMaker
 from orchestrator.graphs.study.reading.rows import read_rows
 from orchestrator.graphs.study.reading.source import Place, Record, brief
@@ -44,7 +45,7 @@ class Cases:
     def _rows(self) -> Iterator[tuple[Place | None, Any]]:
         if self._file:
             for place, row in self._file.located():
-                yield place, row.model_dump(mode="json", exclude_unset=True)
+                yield place, in_stable_order(row.model_dump(exclude_unset=True))
         else:
             values = self._source if isinstance(self._source, Iterable) else self._source()
             yield from ((None, row) for row in values)
@@ -67,7 +68,7 @@ class Cases:
 
     def check(self, limit: int | None) -> None:
         """Raise `InputError` for the first row that the flow or the scorer cannot take."""
-        maker = self._row_model and RowMaker(self._row_model, Fields(self._row_model))
+        maker = RowMaker(self._row_model, Fields(self._row_model)) if self._row_model else None
         for number, (place, row) in enumerate(islice(self._rows(), None if self._file else limit)):
             if maker and place:
                 maker.make(Record(place, row))

@@ -75,8 +75,10 @@ def evaluation(
     if not baseline and any(name and name.endswith(".change") for name in floors):
         raise InputError("--fail-under NAME.change needs a --baseline")
 
+    row_model = scorer.row_model if scorer else None
+
     async def conduct(run: StudyRun) -> Report:
-        cases = Cases(inputs, setup.flow.input_type, scorer and scorer.row_model, run.options.limit)
+        cases = Cases(inputs, setup.flow.accepts, row_model, run.options.limit)
         cases.check(run.options.limit)
         earlier = _baseline(baseline, run.folder) if baseline else None
         revision = scorer and scorer.revision()
@@ -114,7 +116,7 @@ def _scored_flow(setup: Setup, scorer: Scorer | None, classes: list[type]) -> Fl
 
     graph: orchestrator.Graph[Any, Any] = orchestrator.Graph(f"evaluate {setup.flow.name}")
     graph.path(orchestrator.START, case, orchestrator.END)
-    return graph.build(types=[setup.flow.input_type, *classes])
+    return graph.build(types=[setup.flow.accepts, *classes])
 
 
 def _baseline(folder: StrPath, own_folder: Path) -> Baseline:

@@ -10,6 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
+from orchestrator import to_plain
 from orchestrator.errors import InputError
 from orchestrator.graphs.study.reading.source import brief
 from orchestrator.graphs.study.writing import write_json
@@ -18,6 +21,7 @@ VERSION = 1
 MAIN_STAGE = "results"
 PACE_SETTINGS = frozenset({"rpm", "tpm", "price"})
 """Keys, at any depth, that cannot change an answer."""
+_ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 def stage_path(folder: Path, stage: str) -> Path:
@@ -26,6 +30,19 @@ def stage_path(folder: Path, stage: str) -> Path:
 
 def digest(plain: object) -> str:
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def in_stable_order(value: object) -> Any:
+    """`value` as plain data that is the same in every process, which a set's order is not."""
+    return to_plain(_sets_sorted(_ANY.dump_python(value)))
+
+
+def _sets_sorted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _sets_sorted(part) for key, part in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(_sets_sorted, value), key=repr)
+    return list(map(_sets_sorted, value)) if isinstance(value, list | tuple) else value
 
 
 def without_pace(settings: Any) -> Any:

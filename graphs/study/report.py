@@ -109,6 +109,6 @@ class Report:
     facets: Sequence[str] = ()
     """The cells by which a reader filters the items."""
     view: Callable[[Item], ItemView] | None = None
-    """Shows an item that is done. By default its input and output are shown."""
+    """Shows an item that has an output. By default its input and output are shown."""
     failures: Sequence[str] = ()
     """The checks that did not hold. Any gives exit code 1."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 import orchestrator
-from orchestrator import Usage
+from orchestrator import UnknownRunError, Usage
 from orchestrator.cli.loading import as_setup
 from orchestrator.cli.setups import Setup
-from orchestrator.errors import InputError, describe, sole
+from orchestrator.errors import InputError, RunError, describe
 from orchestrator.graphs.study.ledger import Ledger
 from orchestrator.graphs.study.manifest import (
     MAIN_STAGE,
@@ -33,7 +33,7 @@ from orchestrator.graphs.study.runner import Job, Recipe, as_json
 from orchestrator.graphs.study.stage import Inputs, Stage
 
 if TYPE_CHECKING:
-    from orchestrator import Budget, Flow, Result
+    from orchestrator import Budget, Flow, Journal, Result
 
 DERIVED_FILES = ("summary.json", "report.json", "report.jsonl", "report.html", "results.csv")
 _OWN_FILES = (*DERIVED_FILES, "results.jsonl", "study.json", "stages", QUESTIONS_FILE)
@@ -43,15 +43,21 @@ class StudyRun:
     """What a study's function is given, to run its stages with."""
 
     def __init__(
-        self, folder: Path, manifest: Manifest, ledger: Ledger, journal: Any, options: StudyOptions
+        self,
+        folder: Path,
+        manifest: Manifest,
+        ledger: Ledger,
+        journal: Journal,
+        options: StudyOptions,
     ) -> None:
         self.folder, self.options = folder, options
         self.halted: str | None = None
         """Why no more items are started: a spent budget, or a fatal error."""
         self.fatal: BaseException | None = None
         self.stages: dict[str, Results] = {}
-        self.continued: set[str] = set()
-        """The stages whose unfinished items a later stage has taken over."""
+        self.origins: dict[str, str] = {}
+        """For each stage, the one in which its items began."""
+        self.uncounted: set[str] = set()
         self._manifest, self._ledger, self._journal = manifest, ledger, journal
         self._questions = Questions(folder)
         self._budget: Budget | None = None
@@ -83,10 +89,10 @@ class StudyRun:
     async def _begin(self, name: str, settings: dict[str, Any]) -> None:
         self._spent = await self.spent()
         stored = self._manifest
-        if self._spent.tokens or self._ledger.has_results():
+        if self._has_answers():
             before = {"study": stored.study, **stored.settings}
             refuse_changes(self.folder, before, {"study": name, **settings})
-        else:
+        elif (stored.study, stored.settings) != (name, settings):
             # Nothing was answered yet, so a mistyped setting can be put right in the same folder.
             self._ledger.clear(stored.stages)
             self._manifest = Manifest(name, settings)
@@ -98,11 +104,14 @@ class StudyRun:
         if limit is not None:
             self._budget = orchestrator.Budget(limit, spent=self._spent)
 
+    def _has_answers(self) -> bool:
+        return bool(self._spent.tokens) or self._ledger.has_results()
+
     async def spent(self) -> Usage:
         """What the whole study has used, in failed and unfinished runs too."""
         total = self._ledger.usage_of_done()
         for run_id in self._ledger.other_runs():
-            if await self._journal.info(run_id):
+            with suppress(UnknownRunError):  # a crash came before its first record
                 total += (await self._journal.read(run_id)).usage
         return total
 
@@ -128,6 +137,7 @@ class StudyRun:
         record: Callable[[Any, Result[Any]], Any] | None = None,
         again: Callable[[Item], Any] | None = None,
         limited: bool = True,
+        counted: bool = True,
         until: Any = None,
         deps: Any = None,
         ask: Any = None,
@@ -139,7 +149,8 @@ class StudyRun:
         generator function. The `Results` of an earlier stage are continued one to one. An item's
         `id(input)` is by default its position from 1. The flow gets `message(input)`, and
         `record(input, result)` makes the output of a completed run. After an `ItemFailed` with an
-        output, the next run gets `again(item)`.
+        output, the next run gets `again(item)`. With `counted=False` the summary leaves out this
+        stage's failures, for a study that reports them as items of a later stage.
 
         Raises `InputError`, before any run, for a bad row, a repeated id or a changed input.
         """
@@ -147,7 +158,8 @@ class StudyRun:
             raise ValueError(f"{name!r}: a stage needs its own name, of letters, digits, - and _")
         recipe = flow if isinstance(flow, Recipe) else None
         settings = without_pace(recipe.settings) if recipe else {}
-        refuse_changes(self.folder, self._manifest.stages.get(name, settings), settings)
+        if self._has_answers():
+            refuse_changes(self.folder, self._manifest.stages.get(name, settings), settings)
         stage = Stage(
             name=name,
             study_id=self._manifest.id,
@@ -163,6 +175,7 @@ class StudyRun:
         await stage.check()
         self._refuse_changed_input(name)
         self._ledger.forget_changed(name)
+        stage.carry_over()
         counts = self._ledger.counts(name)
         if self.halted or counts.done == counts.items:
             self._ledger.settle(name)
@@ -173,6 +186,8 @@ class StudyRun:
             self._commit(name, settings)
             tally = Tally(counts.items, counts.done, self._spent.cost, self._spent.tokens)
             await self._run(stage, tally, setup, recipe, ask or self.options.ask, concurrency)
+        if not counted:
+            self.uncounted.add(name)
         return self._results(name, inputs)
 
     def _refuse_changed_input(self, name: str) -> None:
@@ -197,9 +212,10 @@ class StudyRun:
 
     def _results(self, name: str, inputs: Inputs) -> Results:
         counts = self._ledger.counts(name)
+        self.origins[name] = name
         for earlier_name, earlier in self.stages.items():
             if earlier is inputs:
-                self.continued.add(earlier_name)
+                self.origins[name] = self.origins[earlier_name]
                 counts = replace(counts, pending=counts.pending + earlier.counts.pending)
         self.stages[name] = Results(stage_path(self.folder, name), counts)
         return self.stages[name]
@@ -213,6 +229,7 @@ class StudyRun:
         ask: Any,
         concurrency: int | None,
     ) -> None:
+        await stage.take_answers(self._journal)
         label = self._manifest.study if stage.name == MAIN_STAGE else stage.name
         # A bar would draw over the questions that `ask` puts in the terminal.
         progress = showing(label, tally, wanted=self.options.progress and not ask)
@@ -239,10 +256,11 @@ class StudyRun:
             )
             try:
                 await self._collect(job, stage, keep)
-            except Exception as raised:
-                if not getattr(error := sole(raised), "fatal", False):
+            except Exception as error:
+                self.fatal = _fatal_cause(error)
+                if self.fatal is None:
                     raise
-                self.halted, self.fatal = describe(error), error
+                self.halted = describe(self.fatal)
         self._spent = await self.spent()
         self._questions.write(self._ledger.waiting())
 
@@ -255,6 +273,12 @@ class StudyRun:
                     self.halted = f"the budget is spent ({run.result.stop.reason})"
                 else:
                     keep(item)
+
+
+def _fatal_cause(error: BaseException | None) -> BaseException | None:
+    while isinstance(error, RunError):
+        error = error.__cause__
+    return error if getattr(error, "fatal", False) else None
 
 
 def _refuse_foreign_files(folder: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from inspect import isawaitable
 from itertools import islice
@@ -10,17 +11,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from anyio.lowlevel import checkpoint
 
-from orchestrator import Usage, to_plain
-from orchestrator.errors import AnswerError, InputError, describe
+from orchestrator import UnknownRunError, Usage, to_plain
+from orchestrator.errors import AnswerError, InputError, RunError, describe
 from orchestrator.graphs.study.ledger import Ledger
-from orchestrator.graphs.study.manifest import digest
+from orchestrator.graphs.study.manifest import digest, in_stable_order
 from orchestrator.graphs.study.questions import Questions
 from orchestrator.graphs.study.reading.rows import Rows
 from orchestrator.graphs.study.reading.source import brief
 from orchestrator.graphs.study.results import Item, ItemFailed, Results, Scored
 
 if TYPE_CHECKING:
-    from orchestrator import Result
+    from orchestrator import Journal, Result
 
 Inputs = Iterable[Any] | Callable[[], Iterable[Any]]
 
@@ -62,9 +63,11 @@ class Stage:
         for index, value in enumerate(islice(values, self.limit)):
             if isinstance(self.inputs, Results):
                 id, index, plain = value.id, value.index, value.input
+                content = plain
             else:
                 id, plain = str(self.id(value) if self.id else index + 1), to_plain(value)
-            run_id = f"{self.study_id}-{self.name}-{digest([id, plain])}"
+                content = in_stable_order(value)
+            run_id = f"{self.study_id}-{self.name}-{digest([id, content])}"
             yield Entry(
                 value, Item(id=id, index=index, status="failed", input=plain, run_id=run_id)
             )
@@ -79,16 +82,32 @@ class Stage:
             item = entry.blank
             if not self.ledger.want(self.name, item.id, item.index, item.run_id):
                 raise InputError(f"two items have the id {brief(item.id)}; each needs its own")
-            if self._is_held_back(entry) and self.ledger.look_up(self.name, item.id)[1] != "done":
-                earlier = entry.value
-                self.ledger.put(
-                    self.name, replace(item, status=earlier.status, error=earlier.error)
-                )
             if count % _CHECKS_BETWEEN_PAUSES == 0:
                 await checkpoint()
         if isinstance(self.inputs, Rows):
             for _ in values:  # a file's rows past the limit must be sound too
                 pass
+
+    def carry_over(self) -> None:
+        """Give the items that the earlier stage has not finished their state from there."""
+        if not isinstance(self.inputs, Results):
+            return
+        for earlier in islice(self.inputs, self.limit):
+            if earlier.status != "done" and self.ledger.look_up(self.name, earlier.id)[1] != "done":
+                # With the earlier stage's run id it counts as changed, and so is never kept stale.
+                self.ledger.put(self.name, replace(earlier, output=None, usage={}, questions=[]))
+
+    async def take_answers(self, journal: Journal) -> None:
+        """Note what was typed for questions that are still open: a crash may have used some."""
+        for stage, item in self.ledger.waiting():
+            typed = self.questions.answers(item)
+            if stage != self.name or not typed:
+                continue
+            with suppress(UnknownRunError):
+                still_open = {
+                    question.id for question in (await journal.read(item.run_id)).questions
+                }
+                self._answers[item.run_id] = {id: typed[id] for id in typed.keys() & still_open}
 
     def messages(self, go_on: Callable[[], bool], keep: Callable[[Item], None]) -> Iterator[Any]:
         """The message for each item that is not done, for as long as `go_on()`."""
@@ -123,8 +142,6 @@ class Stage:
     def _continued(self, blank: Item, earlier: Item) -> Item:
         rejected = earlier.rejected_runs
         run_id = f"{blank.run_id}-{rejected + 1}" if rejected else blank.run_id
-        if answers := self.questions.answers(earlier):
-            self._answers[run_id] = answers
         return replace(earlier, index=blank.index, run_id=run_id)
 
     def run_id(self, position: int, _message: Any) -> str:
@@ -140,7 +157,8 @@ class Stage:
         value, before = self._in_flight.pop(position)
         if isinstance(error, AnswerError) and before.questions:
             return replace(before, status="waiting", error=describe(error))
-        usage = (result.usage if result else Usage()).as_dict()
+        so_far = error.result if isinstance(error, RunError) else result
+        usage = (so_far.usage if so_far else Usage()).as_dict()
         item = replace(before, status="failed", error=None, questions=[], usage=usage)
         if error or not result:
             return replace(item, error=describe(error) if error else "no result")

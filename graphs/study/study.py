@@ -16,6 +16,7 @@ from orchestrator.graphs.study.report import Report
 from orchestrator.graphs.study.run import StudyRun
 from orchestrator.graphs.study.runner import as_json
 from orchestrator.graphs.study.summary import Summary, publish
+from orchestrator.nodes.models import rate_limits
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class Study:
         options = options or StudyOptions()
         settings = self._settings(options)
         async with StudyRun.open(self.folder(options), self.name, settings, options) as run:
-            report = await self.conduct(run) or Report()
+            with rate_limits(rpm=options.rpm, tpm=options.tpm):
+                report = await self.conduct(run) or Report()
             about = {"study": self.name, "settings": settings}
             summary = publish(run, self.title, report, about, await run.spent())
         if run.fatal:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator import Usage, to_plain
+from orchestrator import Usage
 from orchestrator.graphs.study.manifest import MAIN_STAGE, VERSION
 from orchestrator.graphs.study.report import Entry, ItemView, Report
 from orchestrator.graphs.study.results import Counts, Item, Results, read_results
 from orchestrator.graphs.study.writing import (
+    as_figures,
     json_line,
     json_text,
     replacing,
@@ -65,23 +66,19 @@ def publish(
     """Write the files. summary.json comes last, so where it exists the others are complete."""
     main = MAIN_STAGE if MAIN_STAGE in run.stages else next(reversed(run.stages), MAIN_STAGE)
     counts = run.stages[main].counts if run.stages else Counts()
-    # A failure in an earlier stage leaves a gap in the later ones, so it counts as well.
-    counted = {name: run.stages[name] for name in run.stages if name not in run.continued}
-    counted |= {main: run.stages[main]} if run.stages else {}
-    errors = _Errors()
+    errors, statuses = _Errors(), Counter[str]()
     columns: dict[str, None] = {}
     with replacing(run.folder / "report.jsonl") as file:
-        for name, results in counted.items():
-            for item in results:
-                if name == main or item.status != "done":
-                    row = _row(name, item, report if name == main else Report())
-                    columns |= dict.fromkeys(row["cells"])
-                    errors.add(item)
-                    file.write(json_line(row))
+        for name, item in _shown_items(run, main):
+            row = _row(name, item, report.view if name == main else _input_view)
+            columns |= dict.fromkeys(row["cells"])
+            statuses[item.status] += 1
+            errors.add(item)
+            file.write(json_line(row))
     facts = {
         **counts.as_dict(),
-        "failed": sum(results.counts.failed for results in counted.values()),
-        "waiting": sum(results.counts.waiting for results in counted.values()),
+        "failed": statuses["failed"],
+        "waiting": statuses["waiting"],
         "stopped": run.halted,
         "errors": errors.commonest(),
         "failures": list(report.failures),
@@ -101,9 +98,24 @@ def publish(
     }
     write_json(run.folder / "report.json", description)
     _write_table(run.folder, list(columns))
-    data = json.loads(json_text(to_plain({**report.values, **facts})))
+    data = json.loads(json_text(as_figures({**report.values, **facts})))
     write_json(run.folder / "summary.json", data)
     return Summary(title, run.folder, data, report)
+
+
+def _shown_items(run: StudyRun, main: str) -> Iterator[tuple[str, Item]]:
+    """The main stage's items, then each item that is unfinished in another stage, once."""
+    unfinished = set()
+    for name in sorted(run.stages, key=lambda name: name != main):
+        if name in run.uncounted and name != main:
+            continue
+        results = run.stages[name]
+        for item in results if name == main or results.counts.done < results.counts.items else ():
+            key = (run.origins[name], item.id)
+            if name == main or (item.status != "done" and key not in unfinished):
+                yield name, item
+            if item.status != "done":
+                unfinished.add(key)
 
 
 class _Errors:
@@ -124,14 +136,10 @@ class _Errors:
         ]
 
 
-def _row(stage: str, item: Item, report: Report) -> dict[str, Any]:
-    has_output = item.status == "done" or item.output is not None
-    if report.view and has_output:
-        view = report.view(item)
-    elif report.view or stage != MAIN_STAGE:
-        view = ItemView({}, [Entry("input", _text(item.input))])
-    else:
-        view = plain_view(item)
+def _row(stage: str, item: Item, show: Callable[[Item], ItemView] | None) -> dict[str, Any]:
+    if show and item.status != "done" and item.output is None:
+        show = _input_view
+    view = (show or plain_view)(item)
     return {
         "id": item.id,
         "stage": stage,
@@ -140,9 +148,13 @@ def _row(stage: str, item: Item, report: Report) -> dict[str, Any]:
         "tokens": item.usage.get("tokens", 0),
         "cost": item.usage.get("cost", 0),
         "run_id": item.run_id,
-        "cells": to_plain(dict(view.cells)),
+        "cells": as_figures(dict(view.cells)),
         "transcript": [vars(entry) for entry in view.transcript],
     }
+
+
+def _input_view(item: Item) -> ItemView:
+    return ItemView({}, [Entry("input", _text(item.input))])
 
 
 def plain_view(item: Item) -> ItemView:

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+from pydantic_core import to_jsonable_python
+
 from orchestrator import to_plain
 
 StrPath = str | os.PathLike[str]
@@ -57,16 +59,27 @@ def json_line(plain: object) -> str:
     return text + "\n"
 
 
+def as_figures(value: object) -> Any:
+    """`value` as plain data, in which a number that is undefined is None."""
+    return to_jsonable_python(value, inf_nan_mode="null", fallback=to_plain)
+
+
 def write_json(path: StrPath, value: object) -> None:
-    """Write one value as indented JSON."""
+    """Write one value as indented JSON. An iterator is written lazily, as an array."""
     with replacing(path) as file:
-        file.write(json_text(to_plain(value), indent=2) + "\n")
+        if isinstance(value, Iterator):
+            rows = (json_text(as_figures(row)) for row in value)
+            file.write("[")
+            file.writelines(f"{',' if number else ''}\n{row}" for number, row in enumerate(rows))
+            file.write("\n]\n")
+        else:
+            file.write(json_text(as_figures(value), indent=2) + "\n")
 
 
 def write_jsonl(path: StrPath, rows: Iterable[object]) -> None:
     """Write one JSON value a line, lazily."""
     with replacing(path) as file:
-        file.writelines(json_line(to_plain(row)) for row in rows)
+        file.writelines(json_line(as_figures(row)) for row in rows)
 
 
 def write_csv(
@@ -88,7 +101,7 @@ def write_csv(
 
 
 def _cell(value: object) -> object:
-    plain = to_plain(value)
+    plain = as_figures(value)
     if isinstance(plain, list | dict):
         return json_text(plain)
     if isinstance(plain, str) and _STARTS_FORMULA.match(plain) and not _NUMBER.fullmatch(plain):

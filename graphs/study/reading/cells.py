@@ -93,12 +93,10 @@ class Cells:
             return "."
         elif self._decimal_mark:
             mark = self._decimal_mark
-        elif whole and (exact := [m for m, n in readings.items() if n == int(n)]) == ["."]:
-            [mark] = exact
-        elif whole and exact == [","]:
-            mark = ","
-        elif "." in text and not whole:
+        elif ("," if whole else ".") in text:  # the count 1,234 and the measure 1.234
             mark = "."
+        elif whole and readings["."] % 1:
+            mark = ","
         else:
             raise ValueError(
                 f"{text!r} could be {readings['.']} or {readings[',']}; "
@@ -176,9 +174,9 @@ def _list(convert: Convert, value: Any) -> Any:
         else:
             parts = value.split("\n" if "\n" in value else "|")
             value = [part.strip() for part in parts if part.strip()]
-    elif not isinstance(value, list | dict):
+    elif isinstance(value, int | float | date):
         value = [value]
-    return [convert(item) for item in value] if isinstance(value, list) else value
+    return [convert(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _parsed(text: str) -> Any:
