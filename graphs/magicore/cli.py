@@ -20,10 +20,6 @@ app = make_app("MAgICoRe: vote on easy maths questions; review and rewrite the h
 _SCORER = "judge, none, vllm:NAME@URL, local:NAME or judge:MODEL"
 
 
-def _tuning(flag: str, help: str, **details: Any) -> Any:
-    return typer.Option(flag, help=help, rich_help_panel="Tuning", **details)
-
-
 Samples = Annotated[int, typer.Option("--samples", metavar="K", help="Solutions drawn at first.")]
 Iterations = Annotated[
     int, typer.Option("--iterations", metavar="T", help="Most rounds of refining.")
@@ -38,24 +34,34 @@ CalibrationFile = Annotated[
     Path | None,
     typer.Option("--calibration", metavar="FILE", help="A calibration.json that eval wrote."),
 ]
-Force = Annotated[bool, _tuning("--force-calibration", "Use one made under other settings.")]
-Reviewer = Annotated[str | None, _tuning("--reviewer", "Default: --model.", metavar="SPEC")]
-Refiner = Annotated[str | None, _tuning("--refiner", "Default: --model.", metavar="SPEC")]
-TopP = Annotated[float, _tuning("--top-p", "Nucleus sampling.", metavar="P")]
+Force = Annotated[
+    bool, typer.Option("--force-calibration", help="Use one made under other settings.")
+]
+Reviewer = Annotated[
+    str | None, typer.Option("--reviewer", help="Default: --model.", metavar="SPEC")
+]
+Refiner = Annotated[str | None, typer.Option("--refiner", help="Default: --model.", metavar="SPEC")]
+TopP = Annotated[float, typer.Option("--top-p", help="Nucleus sampling.", metavar="P")]
 ServerSampling = Annotated[
-    bool, _tuning("--server-sampling", "Send no temperature or top-p, as reasoning models need.")
+    bool,
+    typer.Option(
+        "--server-sampling", help="Send no temperature or top-p, as reasoning models need."
+    ),
 ]
 Gate = Annotated[
     Literal["auto", "always", "never"],
-    _tuning("--gate", "When a question is hard.", case_sensitive=False),
+    typer.Option("--gate", help="When a question is hard.", case_sensitive=False),
 ]
-Threshold = Annotated[float, _tuning("--threshold", "A confidence under this is low.", metavar="C")]
+Threshold = Annotated[
+    float, typer.Option("--threshold", help="A confidence under this is low.", metavar="C")
+]
 Aggregation = Annotated[
     Literal["product", "min", "mean", "last"],
-    _tuning("--aggregation", "How step scores become one.", case_sensitive=False),
+    typer.Option("--aggregation", help="How step scores become one.", case_sensitive=False),
 ]
 PromptFolder = Annotated[
-    Path | None, _tuning("--prompts", "Templates that replace the built-in ones.", metavar="DIR")
+    Path | None,
+    typer.Option("--prompts", help="Templates that replace the built-in ones.", metavar="DIR"),
 ]
 
 
@@ -138,7 +144,8 @@ def evaluate(
         bool, typer.Option("--self-refine", help="Add the self-refine baseline.")
     ] = False,
     self_refine_chains: Annotated[
-        int, _tuning("--self-refine-chains", "Chains that vote in it.", min=1, metavar="M")
+        int,
+        typer.Option("--self-refine-chains", help="Chains that vote in it.", min=1, metavar="M"),
     ] = 1,
     equal_calls: Annotated[
         bool,
@@ -148,7 +155,7 @@ def evaluate(
     calibration: CalibrationFile = None,
     force_calibration: Force = False,
     calibrate_from: Annotated[
-        int, _tuning("--calibrate-from", "Fewest questions to calibrate on.", metavar="N")
+        int, typer.Option("--calibrate-from", help="Fewest questions to calibrate on.", metavar="N")
     ] = 32,
     reviewer: Reviewer = None,
     refiner: Refiner = None,

@@ -110,7 +110,7 @@ class Findings:
         self._counts: Counter[str] = Counter()
         self._gains: Counter[int] = Counter()
         self._calibration: Calibration | None = None
-        self._first_drop = ""
+        self._first_drop, self._pending = "", results.counts.pending
         for item in results.done():
             self._add(item)
 
@@ -287,6 +287,11 @@ class Findings:
             )
         if self._magicore.errors:
             notes.append(f"{self._magicore.errors:,} failed question(s) count as not right.")
+        if self._pending and self._magicore.done:
+            notes.append(
+                f"{self._pending:,} unfinished question(s) are left out. Easy ones finish first, "
+                "so these figures may be too high."
+            )
         if counts["dropped"]:
             notes.append(
                 f"{counts['dropped']:,} chain(s) were dropped; the first: {self._first_drop}"

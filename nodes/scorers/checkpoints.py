@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -20,6 +20,8 @@ class Encoded:
 
     ids: list[int]
     positions: Sequence[int] = ()
+    segments: Sequence[int] = ()
+    """Which text of a pair each token is from, for an encoder such as BERT."""
 
 
 class Checkpoint(ABC):
@@ -44,13 +46,19 @@ class Checkpoint(ABC):
     def run(self, batch: Sequence[Encoded]) -> list[list[float]]:
         """For each solution, its one logit or its steps' probabilities."""
         pad, width = self._pad_id(batch), max(len(item.ids) for item in batch)
-        ids = [item.ids + [pad] * (width - len(item.ids)) for item in batch]
-        mask = [[int(place < len(item.ids)) for place in range(width)] for item in batch]
+
+        def padded(rows: Iterable[Sequence[int]], filler: int = 0) -> torch.Tensor:
+            full = [[*row, *[filler] * (width - len(row))] for row in rows]
+            return torch.tensor(full, device=self.model.device)
+
+        inputs = {
+            "input_ids": padded((item.ids for item in batch), pad),
+            "attention_mask": padded([1] * len(item.ids) for item in batch),
+        }
+        if batch[0].segments:
+            inputs["token_type_ids"] = padded(item.segments for item in batch)
         with torch.inference_mode():
-            logits = self.model(
-                input_ids=torch.tensor(ids, device=self.model.device),
-                attention_mask=torch.tensor(mask, device=self.model.device),
-            )[0]
+            logits = self.model(**inputs)[0]
             return [self._read(row, item).tolist() for row, item in zip(logits, batch, strict=True)]
 
     @abstractmethod
@@ -87,7 +95,8 @@ class _Classifier(Checkpoint):
     def _encode(self, question: str, solution: str, steps: Sequence[str]) -> Encoded:
         if self.tokenizer.chat_template:
             return Encoded(self._chat_ids(formats.outcome_chat(question, solution)))
-        return Encoded(self.tokenizer.encode(question, solution, verbose=False))
+        pair = self.tokenizer(question, solution, verbose=False)
+        return Encoded(pair["input_ids"], segments=pair.get("token_type_ids", ()))
 
     def _pad_id(self, batch: Sequence[Encoded]) -> int:
         if self._own_pad is not None:

@@ -7,6 +7,7 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from anyio import to_thread
@@ -65,6 +66,9 @@ class LocalScorer(Scorer):
         if batch_size < 1 or not separator:
             raise ScorerSetupError("batch_size must be at least 1, and separator not empty")
         check_scale(scale, offset)
+        name = str(Path(name).expanduser()) if name.startswith("~") else name
+        if (name.startswith(".") or Path(name).is_absolute()) and not Path(name).is_dir():
+            raise ScorerSetupError(f"there is no folder with a reward model at {name}")
         super().__init__(
             name, role=role, format=format, scale=scale, offset=offset, separator=separator
         )

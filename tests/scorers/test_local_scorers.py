@@ -158,6 +158,20 @@ def test_a_prm_finds_the_wrong_steps_alone_or_in_a_batch(trained, family):
         assert one.steps == pytest.approx(other.steps, abs=1e-5)
 
 
+def test_an_encoder_with_no_chat_template_reads_a_pair(tmp_path):
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "sum", "so", "right", "wrong"]
+    tokenizer = transformers.BertTokenizer(vocab={word: n for n, word in enumerate(vocabulary)})
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.BertConfig(vocab_size=9, num_labels=1, initializer_range=0.5, **sizes)
+    torch.manual_seed(0)
+    model = transformers.BertForSequenceClassification(config).eval()
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    logits = [model(**tokenizer("sum", s, return_tensors="pt")).logits.item() for s in SOLUTIONS]
+    outcomes = [score.outcome for score in score_all(f"local:{tmp_path}", "outcome")]
+    assert outcomes == pytest.approx([sigmoid(logit) for logit in logits], abs=1e-5)
+
+
 def with_own_code(trained, folder, architecture):
     shutil.copytree(trained["trl"], folder)
     (folder / "own.py").write_text(OWN_CODE)

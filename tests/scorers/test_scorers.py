@@ -178,6 +178,7 @@ async def test_a_spec_names_a_judge(fake_openai):
     ("spec", "role", "complaint"),
     [
         ("skywork", "outcome", "names no scorer"),
+        ("local:./no-such-folder", "outcome", "no folder"),
         ("vllm:mine", "process", "format=qwen or format=shepherd"),
         ("vllm:m,colour=red", "outcome", "no option 'colour'"),
         ("vllm:m,scale=big", "outcome", "'big' is no value"),
