@@ -28,6 +28,7 @@ class Printer:
     def __init__(self, console: Console) -> None:
         self.console = console
         self._colours: dict[str, str] = {}
+        self._needs_gap = False
 
     def heading(self, speaker: str) -> Text:
         colour = self._colours.setdefault(speaker, COLOURS[len(self._colours) % len(COLOURS)])
@@ -41,6 +42,9 @@ class Printer:
             heading.append(printable(f" (to {', '.join(map(str, to))})"), "dim")
         if flag := details.get("flag"):
             heading.append(printable(f" ({FLAGS.get(flag, flag)})"), "dim")
+        if self._needs_gap:
+            self.console.line()
+            self._needs_gap = False
         self.console.print(heading)
         for tool_round in details.get("rounds", ()):
             for use in tool_round["uses"]:
@@ -177,7 +181,8 @@ class Transcript(Printer):
         self.message(*spoken, details if isinstance(details, dict) else None)
 
     def _remark(self, text: str) -> None:
-        self.console.print(printable(text), style="dim", end="\n\n")
+        self.console.print(printable(text), style="dim")
+        self._needs_gap = True
 
     def _in_progress(self) -> Group:
         """Called from the thread that redraws, so it reads copies."""

@@ -82,7 +82,7 @@ app = make_app("Count things.")
 
 @playable
 def setup(unit):
-    return Setup(one, summary=lambda result: {"unit": unit})
+    return Setup(one, summary=lambda result: {"unit": unit}, problem=lambda result: "too few")
 
 @app.command()
 def count(out: options.Out = None, as_json: options.Json = False):
@@ -92,8 +92,9 @@ def count(out: options.Out = None, as_json: options.Json = False):
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: extra\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[orchestrator.commands]\nextra = extra.cli:app\n")
     assert cli("extra count --out o --json").data["stop"]["kind"] == "suspended"
-    resumed = cli("resume o --answer 4 --json").data
-    assert (resumed["output"], resumed["unit"]) == (4, "kg")
+    resumed = cli("resume o --answer 4 --json", code=1)
+    assert (resumed.data["output"], resumed.data["unit"]) == (4, "kg")
+    assert resumed.stderr == "error: too few\n"
 
 
 def test_the_model_is_the_option_else_the_variable_else_the_local_one(monkeypatch):

@@ -98,6 +98,14 @@ def test_a_limit_stops_the_run_and_says_so(cli, server):
     assert "stopped: " in done.stderr
 
 
+def test_model_options_reach_the_files_models(cli, server, tmp_path):
+    source = "from flows import *\nflow = line('f', Agent('poet', model()))"
+    (tmp_path / "poem.py").write_text(source)
+    options = f"--model openai:fake@{server.url} --max-tokens 17 --price 1000000,1000000"
+    assert cli(f"run poem.py:flow x {options} --json").data["usage"]["cost"] == server.tokens
+    assert 17 in server.requests[0].values()
+
+
 def test_text_stays_text(cli):
     hostile = "[bold]a[/] :smile: \x1b]0;title\x07 é\rb\n\nhost"
     done = cli("run flows.py:parrot -", input=hostile)

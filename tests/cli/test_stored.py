@@ -1,10 +1,14 @@
 import json
 import shlex
+import threading
+from subprocess import DEVNULL, Popen
 
 import anyio
 import pytest
 
 from orchestrator import END, START, Graph, open_journal
+from tests.support.fake_openai import Fault
+from tests.support.processes import COMMAND, environment
 
 TEA = shlex.quote('{"item": "tea", "count": 2}')
 
@@ -33,6 +37,31 @@ def test_a_failed_run_resumes_from_the_node_that_failed_and_its_traces_link(cli,
     earlier, later = json.loads((tmp_path / "o/trace.json").read_text())["data"]
     root = {key: earlier["spans"][0][key] for key in ("traceID", "spanID")}
     assert {"refType": "FOLLOWS_FROM", **root} in later["spans"][0]["references"]
+
+
+def test_a_killed_role_play_resumes_from_its_folder_and_replays_offline(cli, server, tmp_path):
+    stuck = threading.Event()
+
+    def reply(body):
+        if len(server.requests) == 3:
+            stuck.set()
+            return Fault("hang")
+        return f"Instruction: step {len(server.requests)}"
+
+    server.reply = reply
+    line = f"camel play x --assistant A --user B --out o --model openai:fake@{server.url}"
+    command = [*COMMAND, *line.split(), "--max-messages", "2"]
+    with Popen(command, cwd=tmp_path, env=environment(), stdout=DEVNULL) as process:
+        reached = stuck.wait(100)
+        process.kill()
+    assert reached
+    assert "crashed" in cli("runs o").stdout
+    resumed = cli("resume o --json").data
+    assert resumed["stop"]["kind"] == "completed"
+    assert [server.requests.count(request) for request in server.requests[:3]] == [1, 1, 2]
+    asked = len(server.requests)
+    assert cli("replay o --json").data["output"] == resumed["output"]
+    assert len(server.requests) == asked
 
 
 def test_limits_hold_across_a_resume_which_keeps_the_model(cli, server):
@@ -68,6 +97,30 @@ def test_fork_leaves_the_original_as_it_was(cli):
     assert forked.data["output"] == 9
     assert cli("show o --json").data == original
     assert "no step 99" in cli("fork o --flow flows.py:orders --at 99", code=2).stderr
+
+
+def test_fork_does_not_guess_which_chat_a_step_got(cli, tmp_path):
+    source = "from flows import *\nflow = line('f', greet, parallel(echo, wait))"
+    (tmp_path / "wide.py").write_text(source)
+    cli("run wide.py:flow x --out o")
+    [at] = [step["index"] for step in cli("show o --json").data["steps"] if step["node"] == "echo"]
+    fork = f"fork o --flow wide.py:flow --at {at} --json --message"
+    assert "whole chat" in cli(f"{fork} hello", code=2).stderr
+    chat = cli("show o --step 0 --json").data["output"]
+    chat[0]["text"] = "edited"
+    echoed, _ = cli(f"{fork} -", input=json.dumps(chat, indent=2)).data["output"]
+    assert [message["text"] for message in echoed] == ["edited", "Welcome.", "edited"]
+    assert len(cli("runs o --json").data["runs"]) == 2
+
+
+def test_a_conversation_lasts_across_commands_and_is_deleted_whole(cli, tmp_path):
+    source = "from flows import *\nfrom orchestrator.nodes import recall\n"
+    (tmp_path / "bot.py").write_text(source + "flow = line('bot', recall, greet)")
+    turn = "run bot.py:flow --journal runs.db --conversation c7"
+    cli(f"{turn} one")
+    assert cli(f"{turn} two").stdout == "host\n  Welcome.\n\n"
+    assert len(cli(f"{turn} three --json").data["output"]) == 6
+    assert cli("delete --journal runs.db --conversation c7").stdout == "deleted 3 runs\n"
 
 
 def test_runs_are_listed_found_by_prefix_and_deleted(cli):
