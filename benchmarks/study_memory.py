@@ -52,7 +52,7 @@ def measure(items: int) -> tuple[float, float, float]:
 
 
 def main() -> None:
-    sizes = [int(argument) for argument in sys.argv[1:]] or [1_000, 10_000, 100_000]
+    sizes = [int(argument) for argument in sys.argv[1:]] or [1_000, 100_000]
     peaks = []
     print(f"{'items':>8} {'peak MB':>8} {'CPU µs/item':>12} {'again µs/item':>14}")
     for items in sizes:

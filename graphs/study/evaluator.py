@@ -98,8 +98,9 @@ def evaluation(
         return _report(results, earlier, floors, notes)
 
     label = Path(inputs).name if isinstance(inputs, str | os.PathLike) else ""
-    # The default model is a setting, because a bare `model()` in the flow gives it.
-    settings = {"score": scorer and scorer.name, "model": model_spec()}
+    # The defaults of a bare `model()` in the flow change its answers.
+    cap = os.environ.get("ORCHESTRATOR_MAX_TOKENS")
+    settings = {"score": scorer and scorer.name, "model": model_spec(), "max_tokens": cap}
     return Study(setup.flow.name, conduct, settings=settings, label=label)
 
 
@@ -169,7 +170,7 @@ def _report(
     means = {name: estimate.value for name, estimate in estimates.items()}
     values: dict[str, Any] = {"score": next(iter(means.values()), None), "scores": estimates}
     compared = baseline.compare(results) if baseline else {}
-    changes = {f"{name}.change": pair.change.estimate().value for name, pair in compared.items()}
+    changes = {f"{name}.change": pair.change().value for name, pair in compared.items()}
     if baseline:
         values["baseline"] = {name: pair.as_dict() for name, pair in compared.items()}
         if not compared:
@@ -199,6 +200,6 @@ def _comparison(name: str, pair: Comparison) -> Table:
     return Table(
         f"{name} against the baseline",
         ["items", "baseline", "now", "change", "higher", "lower"],
-        [[pair.change.n, before, now, pair.change.estimate(), pair.higher, pair.lower]],
+        [[pair.changes.n, before, now, pair.change(), pair.higher, pair.lower]],
         format=pair.now.format,
     )

@@ -38,6 +38,19 @@ def share(hits: int, total: int) -> Estimate:
     return Estimate(hits / total, low, high, total)
 
 
+def change_in_share(gained: int, lost: int, total: int) -> Estimate:
+    """The change in a share between two tests of the same `total` items.
+
+    The interval is Agresti and Min's, which stays honest when few items change, or none.
+    """
+    if not total:
+        return Estimate(None)
+    pairs, gap = total + 2, gained - lost
+    half = Z * math.sqrt(gained + lost + 1 - gap**2 / pairs) / pairs
+    low, high = max(gap / pairs - half, -1.0), min(gap / pairs + half, 1.0)
+    return Estimate(gap / total, low, high, total)
+
+
 class Mean:
     """A running mean, in constant memory."""
 

@@ -47,6 +47,9 @@ def _closing_lines(summary: Summary) -> list[tuple[str, str]]:
     states = [f"{data[state]:,} {state}" for state in ("waiting", "pending") if data[state]]
     states = [f"{data['done']:,} done", f"{data['failed']:,} failed", *states]
     lines = [(f"{count(summary.items, 'item')}: {', '.join(states)}", "")]
+    if summary.done_before:
+        earlier = f"{summary.done_before:,} done earlier; a new --out folder starts afresh"
+        lines.append((f"Resumed: {earlier}.", "yellow"))
     if usage["calls"]:
         used = [count(usage["calls"], "model call"), count(usage["tokens"], "token")]
         lines.append((", ".join([*used, dollars(usage)]), ""))

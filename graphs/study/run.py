@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+import shutil
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -58,6 +59,7 @@ class StudyRun:
         self.origins: dict[str, str] = {}
         """For each stage, the one in which its items began."""
         self.uncounted: set[str] = set()
+        self.done_before: dict[str, int] = {}
         self._manifest, self._ledger, self._journal = manifest, ledger, journal
         self._questions = Questions(folder)
         self._budget: Budget | None = None
@@ -72,11 +74,14 @@ class StudyRun:
         async with AsyncExitStack() as stack:
             if not (folder / "study.json").exists():
                 _refuse_foreign_files(folder)
+            is_new = not folder.exists()
             folder.mkdir(parents=True, exist_ok=True)
             try:
                 stack.enter_context(FileLock(folder / ".lock", timeout=0, thread_local=False))
             except Timeout:
                 raise InputError(f"another command is running the study in {folder}") from None
+            if is_new:
+                stack.enter_context(_removed_if_refused(folder))
             manifest = Manifest.read(folder) or Manifest(name, settings)
             manifest.write(folder)
             ledger = stack.enter_context(closing(Ledger(folder, manifest.stages)))
@@ -177,6 +182,7 @@ class StudyRun:
         self._ledger.forget_changed(name)
         stage.carry_over()
         counts = self._ledger.counts(name)
+        self.done_before[name] = counts.done
         if self.halted or counts.done == counts.items:
             self._ledger.settle(name)
         else:
@@ -273,6 +279,18 @@ class StudyRun:
                     self.halted = f"the budget is spent ({run.result.stop.reason})"
                 else:
                     keep(item)
+
+
+@contextmanager
+def _removed_if_refused(new_folder: Path) -> Iterator[None]:
+    """Bad input that is found before any run leaves no folder behind."""
+    try:
+        yield
+    except InputError:
+        manifest = Manifest.read(new_folder)
+        if manifest and not manifest.stages:
+            shutil.rmtree(new_folder, ignore_errors=True)
+        raise
 
 
 def _fatal_cause(error: BaseException | None) -> BaseException | None:

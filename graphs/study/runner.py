@@ -58,6 +58,13 @@ class Job:
     budget: Budget | None
     concurrency: int
 
+    @property
+    def tags(self) -> dict[str, Any] | None:
+        """What lets `orchestrator replay` make the flow of a run again."""
+        from orchestrator.cli.player import COMMAND_TAG
+
+        return {COMMAND_TAG: self.recipe.as_dict()} if self.recipe else None
+
 
 Runner = Callable[[Job], AbstractAsyncContextManager[AsyncIterable[Any]]]
 """Does a job's runs, and gives them as `flow.batch` does."""
@@ -75,5 +82,5 @@ def run_here(job: Job) -> AbstractAsyncContextManager[AsyncIterable[Any]]:
         budget=job.budget,
         until=job.setup.until,
         deps=job.setup.deps,
-        tags=job.recipe.as_dict() if job.recipe else None,
+        tags=job.tags,
     )

@@ -6,6 +6,7 @@ import inspect
 import json
 import math
 import sqlite3
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -18,7 +19,7 @@ import anyio.to_thread
 from pydantic import BaseModel
 
 from orchestrator.errors import InputError
-from orchestrator.graphs.study.intervals import Estimate, Mean, share
+from orchestrator.graphs.study.intervals import Estimate, Mean, change_in_share, share
 from orchestrator.graphs.study.manifest import digest
 from orchestrator.graphs.study.reading.source import brief
 from orchestrator.graphs.study.report import Format
@@ -116,22 +117,27 @@ class Comparison:
 
     baseline: Average = field(default_factory=Average)
     now: Average = field(default_factory=Average)
-    change: Mean = field(default_factory=Mean)
+    changes: Mean = field(default_factory=Mean)
     higher: int = 0
     lower: int = 0
 
     def add(self, before: float | bool, now: float | bool) -> None:
         self.baseline.add(before)
         self.now.add(now)
-        self.change.add(now - before)
+        self.changes.add(now - before)
         self.higher += now > before
         self.lower += now < before
+
+    def change(self) -> Estimate:
+        if self.baseline.format == self.now.format == "percent":
+            return change_in_share(self.higher, self.lower, self.changes.n)
+        return self.changes.estimate()
 
     def as_dict(self) -> dict[str, Any]:
         return {
             "baseline": self.baseline.estimate(),
             "now": self.now.estimate(),
-            "change": self.change.estimate(),
+            "change": self.change(),
             "higher": self.higher,
             "lower": self.lower,
         }
@@ -141,7 +147,8 @@ class Baseline:
     """An earlier study's scores. Items are paired by their input, in whatever order."""
 
     def __init__(self, results: Results) -> None:
-        self._db = sqlite3.connect("")  # a temporary file
+        self._db = sqlite3.connect("", check_same_thread=False)  # a temporary file
+        weakref.finalize(self, self._db.close)
         self._db.execute("CREATE TABLE scores (input TEXT, id TEXT, scores TEXT)")
         self._db.execute("CREATE INDEX by_input ON scores (input, id)")
         rows = (
@@ -150,9 +157,6 @@ class Baseline:
             if item.scores
         )
         self.size = self._db.executemany("INSERT INTO scores VALUES (?, ?, ?)", rows).rowcount
-
-    def close(self) -> None:
-        self._db.close()
 
     def scores(self, item: Item) -> Scores:
         # Among repeats of one input, the same id is the partner.

@@ -38,6 +38,8 @@ class Summary:
     folder: Path
     data: dict[str, Any]
     report: Report
+    done_before: int
+    """How many items the folder held already."""
 
     def __getitem__(self, key: str) -> Any:
         return self.data[key]
@@ -100,7 +102,7 @@ def publish(
     _write_table(run.folder, list(columns))
     data = json.loads(json_text(as_figures({**report.values, **facts})))
     write_json(run.folder / "summary.json", data)
-    return Summary(title, run.folder, data, report)
+    return Summary(title, run.folder, data, report, run.done_before.get(main, 0))
 
 
 def _shown_items(run: StudyRun, main: str) -> Iterator[tuple[str, Item]]:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import NoneType
 from typing import Any, TextIO
 
 from pydantic_core import to_jsonable_python
@@ -101,7 +102,7 @@ def write_csv(
 
 
 def _cell(value: object) -> object:
-    plain = as_figures(value)
+    plain = value if type(value) in (str, int, NoneType) else as_figures(value)
     if isinstance(plain, list | dict):
         return json_text(plain)
     if isinstance(plain, str) and _STARTS_FORMULA.match(plain) and not _NUMBER.fullmatch(plain):

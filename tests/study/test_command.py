@@ -24,7 +24,7 @@ from orchestrator.graphs.study import (
     share,
 )
 from orchestrator.graphs.study.command import study_command
-from tests.support.processes import COMMAND, environment, run
+from tests.support.processes import COMMAND, environment, python, run
 
 ITEMS = int(os.environ.get("STUDY_TEST_ITEMS", 400))
 CONCURRENCY = 16
@@ -95,10 +95,26 @@ def test_ctrl_c_exits_with_130_and_the_same_command_resumes(command, tmp_path):
     resumed = run(*command, "--fail-under", "0.8", cwd=tmp_path)
     assert resumed.returncode == 1
     assert "60 items: 60 done, 0 failed" in resumed.stdout
+    assert "done earlier" in resumed.stdout
     assert "score is 0.75, under 0.8" in resumed.stdout
     refused = run(*command, "--out", *tmp_path.glob("studies/*"), "--seed", "1", cwd=tmp_path)
     assert (refused.returncode, refused.stdout) == (2, "")
     assert "seed was 42, now 1" in refused.stderr
+
+
+def test_a_row_with_a_set_is_the_same_input_in_another_process(tmp_path):
+    script = """
+from pydantic import BaseModel
+from orchestrator import END, START, Graph
+from orchestrator.graphs.study import evaluate_sync
+class Tagged(BaseModel):
+    tags: set[str]
+graph = Graph("count")
+graph.path(START, lambda row: len(row.tags), END)
+print(evaluate_sync(graph.build(), [Tagged(tags=set("abcdefgh"))], out="out").done_before)
+"""
+    runs = [python("-c", script, cwd=tmp_path, PYTHONHASHSEED=seed) for seed in "12"]
+    assert [ran.stdout + ran.stderr for ran in runs] == ["0\n", "1\n"]
 
 
 def test_a_terminal_gets_a_bar_with_rate_use_and_time_left(command, tmp_path):

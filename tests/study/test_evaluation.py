@@ -164,6 +164,7 @@ async def test_a_baseline_pairs_items_by_their_row(run, tmp_path):
     )
     paired = summary["baseline"]["score"]
     assert (paired["change"]["value"], paired["change"]["n"]) == (-0.25, 4)
+    assert paired["change"]["high"] == pytest.approx(0.4729, abs=1e-4)
     assert (paired["higher"], paired["lower"]) == (1, 2)
     assert summary["failures"] == ["score.change is -0.25, under -0.1"]
 

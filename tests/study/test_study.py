@@ -247,6 +247,7 @@ async def test_a_bad_row_or_repeated_id_is_found_before_any_call(study, tmp_path
     with pytest.raises(InputError, match="two items have the id 'a'"):
         await study(twice.flow, ["a", "b", "a"], stage={"id": str})
     assert twice.calls == 0
+    assert list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.parametrize(
