@@ -20,6 +20,8 @@ from orchestrator.graphs.camel.state import (
 from orchestrator.nodes import FlaggedReplyError, Message, Model, Reply, Turn, flag_of
 from orchestrator.nodes.models import ContextOverflowError
 
+_HEARD = frozenset({KICKOFF, *RoleType})
+
 
 def require_words(reply: Reply) -> None:
     """Reject a refusal or an empty reply. One that a cap cut short is kept, and flagged."""
@@ -111,7 +113,7 @@ class Speaker(ModelNode):
         """Either side is the chat's "assistant" in its own view."""
         turns = [Turn("system", self.render(self.name, play, task=play.brief, done=protocol.DONE))]
         for message in play.chat:
-            if message.sender in (KICKOFF, *RoleType) and message.visible_to(self.name):
+            if message.sender in _HEARD and message.visible_to(self.name):
                 # Some servers refuse an empty turn.
                 text = message.text if message.text.strip() else "(no reply)"
                 turns.append(Turn("assistant" if message.sender == self.name else "user", text))

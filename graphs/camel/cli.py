@@ -44,6 +44,9 @@ MaxMessages = Annotated[int, _count("--max-messages", "End a role-play after thi
 ContextTokens = Annotated[
     int | None, _count("--context-tokens", "End a role-play when a prompt has this many tokens.")
 ]
+JudgePrice = Annotated[
+    str | None, typer.Option(metavar="IN,OUT", help="As --price, for another model as --judge.")
+]
 PromptsFolder = Annotated[
     Path | None,
     typer.Option(
@@ -138,6 +141,7 @@ def play_command(
     tpm: options.Tpm = None,
     max_cost: options.MaxCost = None,
     price: options.Price = None,
+    judge_price: JudgePrice = None,
     out: options.Out = None,
     journal: options.Journal = None,
     as_json: options.Json = False,
@@ -171,13 +175,21 @@ def play_command(
         temperature=temperature,
         seed=seed,
     )
-    llm, critic_llm = _models(model, judge, max_tokens=max_tokens, price=price, rpm=rpm, tpm=tpm)
+    llm, critic_llm = _models(
+        model, price, judge, judge_price, max_tokens=max_tokens, rpm=rpm, tpm=tpm
+    )
     made = {"llm": llm, "critic": critic_llm, "settings": settings}
     play(setup, made, start, out=out, as_json=as_json, max_cost=max_cost, journal=journal)
 
 
-def _models(model: str | None, judge: str | None, **shared: Any) -> list[dict[str, Any]]:
-    return [options.model_settings(spec, **shared) for spec in (model, judge or model)]
+def _models(
+    model: str | None, price: str | None, judge: str | None, judge_price: str | None, **shared: Any
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The agents' model and the judge's. One's price never stands for another's."""
+    llm = options.model_settings(model, price=price, **shared)
+    if judge in (None, llm["spec"]):
+        return llm, llm
+    return llm, options.model_settings(judge, price=judge_price, **shared)
 
 
 @app.command()
@@ -280,6 +292,7 @@ def compare(
     judge: options.Judge = None,
     max_tokens: options.MaxTokens = None,
     price: options.Price = None,
+    judge_price: JudgePrice = None,
     limit: Annotated[int | None, _count("--limit", "The sample's size. Default: 100.")] = None,
 ) -> Study:
     """Judge role-play against a single call, in both orders, on a random sample.
@@ -292,7 +305,7 @@ def compare(
     from orchestrator.cli.asking import ask_at_terminal
     from orchestrator.graphs.camel.compare import compare_study
 
-    llm, judge_llm = _models(model, judge, max_tokens=max_tokens, price=price)
+    llm, judge_llm = _models(model, price, judge, judge_price, max_tokens=max_tokens)
     settings = _given(
         prompts,
         specify=specify,

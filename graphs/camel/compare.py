@@ -14,7 +14,7 @@ from typing import Any
 from orchestrator import END, START, Flow, Graph, Result, node, parallel, storable
 from orchestrator.graphs.camel import win_rates
 from orchestrator.graphs.camel.agents import Extractor, ModelNode
-from orchestrator.graphs.camel.data import TaskRow, sample
+from orchestrator.graphs.camel.data import TaskRow, played_by, sample
 from orchestrator.graphs.camel.graph import role_play
 from orchestrator.graphs.camel.judge import AnswerPair, PairVerdict, blind_vote, judge_both_orders
 from orchestrator.graphs.camel.records import Conversation
@@ -130,10 +130,17 @@ def compare_study(
                 ask=ask,
                 concurrency=1 if ask else None,
             )
-        return win_rates.report(results, votes, sampled=len(chosen), total=total)
+        report = win_rates.report(results, votes, sampled=len(chosen), total=total)
+        return replace(report, notes=[*report.notes, *_uneven(played_by(path), llm["spec"])])
 
     stored = {"model": dict(llm), "judge": dict(judge), "code": code, **settings}
     return Study("camel compare", conduct, settings=stored, label=path.absolute().name)
+
+
+def _uneven(player: str | None, answerer: str) -> list[str]:
+    if player is None or player.partition("@")[0] == answerer.partition("@")[0]:
+        return []
+    return [f"The sides are uneven: {player} played the set, but {answerer} gave the single shot."]
 
 
 def _ballot(item: Item) -> AnswerPair:

@@ -59,17 +59,21 @@ def read_names(path: str | PathLike[str]) -> dict[int, str]:
     a `number` column. Without numbers, the position counts.
     """
     path = Path(path)
-    if path.suffix.lower() in _TABLES:
-        rows = enumerate(read_rows(path, _Name).located(), 1)
-        found = [(str(place), row.number or position, row.name) for position, (place, row) in rows]
-    else:
-        found = _listed_names(path)
+    found = _tabled_names(path) if path.suffix.lower() in _TABLES else _listed_names(path)
     names: dict[int, str] = {}
     for place, number, name in found:
         if number in names:
             raise InputError(f"{place}: number {number} is already that of {names[number]!r}")
         names[number] = name
     return names
+
+
+def _tabled_names(path: Path) -> list[tuple[str, int, str]]:
+    rows = list(read_rows(path, _Name).located())
+    unnumbered = [place for place, row in rows if row.number is None]
+    if 0 < len(unnumbered) < len(rows):
+        raise unnumbered[0].error("other rows have a number, so give this one too", field="number")
+    return [(str(place), row.number or n, row.name) for n, (place, row) in enumerate(rows, 1)]
 
 
 def _listed_names(path: Path) -> list[tuple[str, int, str]]:
@@ -117,6 +121,14 @@ def read_tasks(path: str | PathLike[str]) -> Iterator[TaskRow]:
 def read_conversations(path: str | PathLike[str]) -> Iterator[Conversation]:
     """The conversations in a generated set's folder, or a folder or archive of chat records."""
     return (read() for _, read in _conversation_readers(Path(path)))
+
+
+def played_by(path: Path) -> str | None:
+    """The model that generated the set in `path`, if that is known."""
+    try:
+        return str(json.loads((path / "summary.json").read_bytes())["settings"]["model"]["spec"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
 def sample(path: Path, size: int, seed: int) -> tuple[list[Conversation | TaskRow], int]:

@@ -14,7 +14,6 @@ from orchestrator.graphs.camel.records import (
 )
 from orchestrator.graphs.camel.rules import Flaw
 from orchestrator.graphs.study import Results, write_json, write_jsonl
-from orchestrator.graphs.study.writing import json_line, replacing
 
 CHAT_FILE = "chat.jsonl"
 """`{"id", "messages": [{"role", "content"}]}` a line, which most trainers read."""
@@ -40,7 +39,7 @@ def write_conversations(
         _write_once(folder / f"{name}_chat" / f"{talk.id}.json", talk.chat_record)
     instructions = f"{name}_instructions.json"
     records = (record for talk in conversations() for record in talk.instruction_records())
-    _write_array(folder / instructions, records)
+    write_json(folder / instructions, records)
     return _write_examples(folder, examples, [f"{name}_chat/", instructions])
 
 
@@ -67,14 +66,6 @@ def _write_once(path: Path, record: Callable[[], object]) -> None:
     # A finished item never changes, and its file appears whole or not at all.
     if not path.exists():
         write_json(path, record())
-
-
-def _write_array(path: Path, records: Iterator[object]) -> None:
-    """One record at a time, since a full set is larger than a small machine's memory."""
-    with replacing(path) as file:
-        file.write("[\n")
-        file.writelines(f"{',' if n else ' '}{json_line(row)}" for n, row in enumerate(records))
-        file.write("]\n")
 
 
 def _write_examples(

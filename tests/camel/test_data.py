@@ -206,3 +206,9 @@ def test_a_model_that_adds_nothing_is_not_asked_for_ever():
     assert (listed(model), len(model.requests)) == (("Bake",), 4)
     with pytest.raises(RunError, match="no list of society tasks in 3 tries"):
         listed(ScriptedModel("Sorry."))
+
+
+def test_a_table_that_numbers_only_some_rows_is_refused(tmp_path):
+    (tmp_path / "roles.csv").write_text("number,role\n,Chef\n2,Actor\n")
+    with pytest.raises(InputError, match="row 2, field 'number'"):
+        read_names(tmp_path / "roles.csv")

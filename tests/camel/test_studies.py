@@ -193,3 +193,21 @@ def test_a_person_votes_blind_and_agreement_is_reported(compare, server):
     assert summary["human"]["counts"] == {"camel": 4, "draw": 1, "single_shot": 1}
     assert summary["agreement"]["share"]["value"] == pytest.approx(4 / 6)
     assert len(server.requests) == calls
+
+
+def test_a_set_that_another_model_played_is_called_uneven(generate, compare, server):
+    generate("code", "--grid", "1x1x1", "--model", f"openai:strong@{server.url}")
+    compare("set")
+    assert "openai:strong" in load("cmp/report.json")["notes"][-1]
+
+
+def test_the_judge_is_charged_at_its_own_price(compare, server):
+    judge = ("--judge", f"openai:dear@{server.url}", "--judge-price", "1,1")
+    usage = compare("tasks.csv", "--limit", 1, "--price", "0,0", *judge).json["usage"]
+    assert usage["cost"] == pytest.approx(usage["by_model"]["dear"]["tokens"] / 1e6)
+
+
+def test_a_spent_budget_leaves_a_set_that_a_larger_one_finishes(generate, server):
+    stopped = generate("ai-society", "--grid", "1x2x2", "--max-calls", 12)
+    assert stopped.code == 1 and stopped.json["stopped"] and len(server.requests) <= 12
+    assert generate("ai-society", "--grid", "1x2x2").json["done"] == 4
