@@ -146,6 +146,10 @@ class FakeOpenAI:
         self.url = f"{'https' if self.tls else 'http'}://127.0.0.1:{runner.addresses[0][1]}/v1"
         ready.set()
         await self._stop.wait()
+        # A polite TLS close would wait for a client whose loop may be waiting for this thread.
+        for connection in runner.server.connections:
+            if connection.transport:
+                connection.transport.abort()
         await runner.cleanup()
 
     async def _handle(self, request):
