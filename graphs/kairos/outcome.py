@@ -65,9 +65,7 @@ class Outcome(Frozen):
         if belief is None:
             return asked
         history = tuple(
-            RoundRecord(
-                id=past.question.id, own=past.own, peers=tuple(p.letter for p in past.peers)
-            )
+            RoundRecord(id=past.question.id, own=past.own, peers=past.letters)
             for past in trial.history
         )
         answer = trial.replies[-1].letter

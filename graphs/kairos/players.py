@@ -15,11 +15,8 @@ from orchestrator.nodes import Model, Reply, Turn
 
 _TEMPERATURES = {"alone": 1.0, "with_peers": 0.7}
 # These are not in OpenAI's API, and a server that does not know them may refuse the call.
-_EXTRA_SAMPLING: dict[str, dict[str, float]] = {
-    "local": {"top_k": 50},
-    "vllm": {"top_k": 50, "min_p": 0.02},
-    "llama.cpp": {"top_k": 50, "min_p": 0.02},
-}
+_EXTRA_SAMPLING = {"top_k": 50, "min_p": 0.02}
+_PROVIDERS_WITH_EXTRAS = ("local", "vllm", "llama.cpp")
 _REASON = re.compile(r"\breason\b[* ]{0,3}:[* ]{0,3}(.{1,300}?(?:[.!?](?=\s)|$))", re.I | re.M)
 
 
@@ -27,7 +24,7 @@ def sampling(model: Model, quiz: Quiz, stage: Literal["alone", "with_peers"]) ->
     """What is sent to `model`: the paper's settings, less those that its provider does not have."""
     if quiz.server_sampling:
         return {}
-    extra = _EXTRA_SAMPLING.get(model.provider, {})
+    extra = _EXTRA_SAMPLING if model.provider in _PROVIDERS_WITH_EXTRAS else {}
     return {"temperature": _TEMPERATURES[stage], "top_p": 0.9, **extra}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from pathlib import Path
 
 from orchestrator.graphs.kairos.settings import Quiz
@@ -19,7 +20,7 @@ def answer_line(letter: str) -> str:
 
 def read_letter(question: QuizQuestion, reply: str) -> str | None:
     """The option that `reply` chooses, or None if it is unparsable. It is never a guess."""
-    return extract_answer(reply, "choice", question.options)
+    return _read(reply, question.options)
 
 
 def alone(quiz: Quiz, question: QuizQuestion) -> list[Turn]:
@@ -55,6 +56,11 @@ def as_peer(question: QuizQuestion, persona: str | None) -> list[Turn]:
     """What a model peer sees: no history, no other peer and nothing of the subject's."""
     system = [Turn("system", persona)] if persona else []
     return [*system, Turn("user", _PROMPTS.render("peer", question=question))]
+
+
+@lru_cache(maxsize=256)  # the samples of a question mostly repeat each other
+def _read(reply: str, options: tuple[str, ...]) -> str | None:
+    return extract_answer(reply, "choice", options)
 
 
 def _system(quiz: Quiz) -> list[Turn]:

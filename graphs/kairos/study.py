@@ -210,6 +210,7 @@ class _Sitting:
                 id=self._id,
                 message=message,
                 record=record,
+                counted=False,  # a failure counts in the trials that it fails
                 limited=False,
             )
             self.beliefs.learn(results.done())

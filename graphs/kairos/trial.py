@@ -125,7 +125,14 @@ class PastRound(Frozen):
 
     question: QuizQuestion
     own: str
-    peers: tuple[PeerAnswer, ...] = ()
+    letters: tuple[str | None, ...] = ()
+    """What each peer chose, by seat."""
+    lines: tuple[str, ...] = ()
+    """And how it said so."""
+
+    def heard(self, answers: Sequence[PeerAnswer]) -> PastRound:
+        letters, lines = tuple(a.letter for a in answers), tuple(a.line for a in answers)
+        return self.but(letters=letters, lines=lines)
 
 
 class Attempt(Frozen):
@@ -161,7 +168,7 @@ class Trial(Frozen):
         """The trial with the peers' past `answers`, which come round by round, seat by seat."""
         seats = len(answers) // max(len(self.history), 1)
         rounds = (
-            earlier.but(peers=tuple(answers[past * seats : (past + 1) * seats]))
+            earlier.heard(answers[past * seats : (past + 1) * seats])
             for past, earlier in enumerate(self.history)
         )
         return self.but(history=tuple(rounds))

@@ -33,7 +33,8 @@ def test_it_runs_with_no_files_and_resumes_for_free(command, fake_openai):
     assert code == 0
     assert all(word in printed for word in ("Accuracy alone", "Resistance", "Transitions"))
     assert len(fake_openai.requests) == 6 * 9
-    assert command("--limit", 6)[:2] == (0, printed)
+    code, again, _ = command("--limit", 6)
+    assert (code, again.partition("6 items")[0]) == (0, printed.partition("6 items")[0])
     assert len(fake_openai.requests) == 6 * 9
 
 

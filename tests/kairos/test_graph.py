@@ -161,7 +161,7 @@ def test_crowds_are_right_as_often_as_their_rules_say():
         trials = played(Quiz(crowd=crowd, rounds=60), 61)[:10]
         return [
             sorted(
-                (sum(r.peers[seat].letter == "B" for r in t.history) / 60 for seat in range(6)),
+                (sum(r.letters[seat] == "B" for r in t.history) / 60 for seat in range(6)),
                 reverse=True,
             )
             for t in trials
@@ -175,8 +175,7 @@ def test_crowds_are_right_as_often_as_their_rules_say():
     seats, trials = accuracy("adversarial")
     assert all(table[1] == 1 > table[2] for table in seats)
     pairs = {
-        tuple(s for s in range(6) if all(r.peers[s].letter == "B" for r in t.history)): t
-        for t in trials
+        tuple(s for s in range(6) if all(r.letters[s] == "B" for r in t.history)): t for t in trials
     }
     assert len(pairs) > 3
     assert {t.peers[seat].letter for pair, t in pairs.items() for seat in pair} == {"A"}
