@@ -38,7 +38,10 @@ class Cases:
         first = [row for _, row in islice(self._rows(), _ROWS_SEEN_FOR_COLUMNS)]
         if not first:
             raise InputError("there are no inputs")
-        self.columns = dict.fromkeys(key for row in first if isinstance(row, dict) for key in row)
+        self.columns = dict.fromkeys(self._file.columns() if self._file else ())
+        self.columns |= {key: None for row in first if isinstance(row, dict) for key in row}
+        if not any(isinstance(row, dict) and "id" in row for row in first):
+            self.columns.pop("id", None)
         self.classes = list({type(row) for row in first} - {dict})
         self.column = self._message_column() if self.columns else None
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from time import monotonic
 
+from orchestrator import Usage
 from orchestrator.cli.terminal import console, note, printable
 
 _LOG_EVERY_SECONDS = 60
@@ -19,8 +20,7 @@ class Tally:
 
     total: int
     done_before: int
-    cost: float
-    tokens: int
+    usage: Usage
     finished: int = 0
     failed: int = 0
     started: float = field(default_factory=monotonic)
@@ -36,8 +36,9 @@ class Tally:
         rate = self.finished / max(monotonic() - self.started, 1e-9)
         if rate:
             parts.append(f"{rate:,.1f}/s" if rate >= 1 else f"{rate * 60:.1f}/min")
-        if self.cost or self.tokens:
-            parts.append(f"${self.cost:,.4f}" if self.cost else f"{self.tokens:,} tokens")
+        cost, tokens = self.usage.cost, self.usage.tokens
+        if tokens:
+            parts.append(f"${cost:,.4f}" if cost else f"{tokens:,} tokens")
         if rate and self.completed < self.total:
             parts.append(f"{timedelta(seconds=round((self.total - self.completed) / rate))} left")
         return "  ".join(parts)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 import orchestrator
-from orchestrator import UnknownRunError, Usage
+from orchestrator import Budget, Cost, UnknownRunError, Usage
 from orchestrator.cli.loading import as_setup
 from orchestrator.cli.setups import Setup
 from orchestrator.errors import InputError, RunError, describe
@@ -34,7 +34,7 @@ from orchestrator.graphs.study.runner import Job, Recipe, as_json
 from orchestrator.graphs.study.stage import Inputs, Stage
 
 if TYPE_CHECKING:
-    from orchestrator import Budget, Flow, Journal, Result
+    from orchestrator import Flow, Journal, Result
 
 DERIVED_FILES = ("summary.json", "report.json", "report.jsonl", "report.html", "results.csv")
 _OWN_FILES = (*DERIVED_FILES, "results.jsonl", "study.json", "stages", QUESTIONS_FILE)
@@ -62,7 +62,7 @@ class StudyRun:
         self.done_before: dict[str, int] = {}
         self._manifest, self._ledger, self._journal = manifest, ledger, journal
         self._questions = Questions(folder)
-        self._budget: Budget | None = None
+        self._budget = Budget()
         self._spent = Usage()
 
     @classmethod
@@ -104,10 +104,9 @@ class StudyRun:
             self._manifest.write(self.folder)
         limit = self.options.budget
         if self.options.max_cost is not None:
-            cost = orchestrator.Cost(self.options.max_cost)
+            cost = Cost(self.options.max_cost)
             limit = cost if limit is None else limit | cost
-        if limit is not None:
-            self._budget = orchestrator.Budget(limit, spent=self._spent)
+        self._budget = Budget(limit, spent=self._spent)
 
     def _has_answers(self) -> bool:
         return bool(self._spent.tokens) or self._ledger.has_results()
@@ -190,7 +189,7 @@ class StudyRun:
             given = {"until": until, "deps": deps}
             setup = replace(setup, **{key: v for key, v in given.items() if v is not None})
             self._commit(name, settings)
-            tally = Tally(counts.items, counts.done, self._spent.cost, self._spent.tokens)
+            tally = Tally(counts.items, counts.done, self._spent)
             await self._run(stage, tally, setup, recipe, ask or self.options.ask, concurrency)
         if not counted:
             self.uncounted.add(name)
@@ -245,8 +244,7 @@ class StudyRun:
                 self._ledger.put(stage.name, item)
                 tally.finished += 1
                 tally.failed += item.status == "failed"
-                tally.cost += item.usage.get("cost", 0)
-                tally.tokens += item.usage.get("tokens", 0)
+                tally.usage = self._budget.usage
                 refresh()
 
             job = Job(
@@ -275,7 +273,7 @@ class StudyRun:
             async for run in runs:
                 item = await stage.outcome(run.index, run.result, run.error)
                 stopped = run.result and run.result.stop.kind == "stopped"
-                if stopped and self._budget and self._budget.exhausted:
+                if stopped and self._budget.exhausted:
                     self.halted = f"the budget is spent ({run.result.stop.reason})"
                 else:
                     keep(item)

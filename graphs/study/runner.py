@@ -55,7 +55,8 @@ class Job:
     """A person's answers to a run's open questions, from its id."""
     ask: Any
     journal: Any
-    budget: Budget | None
+    budget: Budget
+    """Holds the limits, if there are any, and counts what the progress bar shows."""
     concurrency: int
 
     @property

@@ -67,6 +67,8 @@ def run(tmp_path):
         (shout, ("a.csv", "question,answer\nwhy,so\n"), ["WHY"]),
         (shout, ("a.csv", "topic\nsun, moon\n"), ["SUN, MOON"]),
         (shout, ("a.jsonl", '"a"\n{"input": 7}\n'), ["A", "7"]),
+        (echo, ("a.csv", "Given,Wanted\ninput,expected\na,b\n"), ["a"]),
+        (echo, ("a.csv", "```csv\nx,y\na,b\n```\n"), [{"x": "a", "y": "b"}]),
         (double, ("a.json", "[1, 2]"), [2, 4]),
         (double, ("a.csv", 'input\n"1,000"\n'), [2000]),
         (add, ("a.csv", "Left;Right;Expected\n1;2,5;x\n4;;x\n"), [3.5, 4]),
@@ -95,6 +97,8 @@ def typed(case: Case, output):
     [
         ("a,b\nx,y\n", {}, "cannot tell which of 'a', 'b'"),
         ("input,b\nx,y\n,z\n", {}, "row 3: field 'input' is empty"),
+        ("question,answer\n,so\n", {}, "row 2: field 'question' is empty"),
+        ("input,expected\nx,#N/A\n", {}, "row 2, field 'expected'.*#N/A"),
         ("id,input\n1,x\n,y\n", {}, "row 3: it has no 'id'"),
         ("input,expected\nx,1\ny,\n", {"score": typed}, "row 3, field 'expected'"),
         ("Write a poem\nWrite a song\n", {}, "no header"),

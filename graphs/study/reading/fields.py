@@ -56,6 +56,10 @@ class Fields:
         """Whether there are required fields, and `names` has them all."""
         return bool(self.required) and self.required <= self._named(names)
 
+    def lead(self, names: Iterable[object]) -> bool:
+        """Whether `names` has the model's first field."""
+        return bool(self.names) and self.field_of[self.names[0]] in self._named(names)
+
     def _named(self, names: Iterable[object]) -> set[str]:
         return {self.field_of[key] for key in map(self.key, names) if key}
 
@@ -78,6 +82,7 @@ class RowMaker(Generic[Row]):
 
     def __init__(self, model: type[Row], fields: Fields) -> None:
         self._model, self._fields = model, fields
+        self._keeps_extras = model.model_config.get("extra") == "allow"
         cells = Cells()
         self._converters: dict[str, Convert] = {
             key: cells.converter(model.model_fields[name].annotation)
@@ -107,17 +112,19 @@ class RowMaker(Generic[Row]):
                 key = name
             elif key in values:
                 raise record.place.error("given twice, in different spellings", key)
-            if key not in self._converters:
-                values[key] = value
-            elif value is not None:
-                try:
-                    if record.columns:
-                        refuse_spreadsheet_error(value)
-                    values[key] = self._converters[key](value)
-                except ValueError as error:
-                    raise record.place.error(str(error), key) from None
-            elif self._fields.field_of[key] in self._fields.required:
-                values[key] = None
+            convert = self._converters.get(key)
+            if (
+                value is None
+                and convert
+                and self._fields.field_of[key] not in self._fields.required
+            ):
+                continue
+            try:
+                if record.columns and (convert or self._keeps_extras):
+                    refuse_spreadsheet_error(value)
+                values[key] = convert(value) if convert and value is not None else value
+            except ValueError as error:
+                raise record.place.error(str(error), key) from None
         return values
 
     def _explained(

@@ -61,6 +61,11 @@ class Rows(Generic[Row]):
         if empty:
             raise InputError(f"{self.path}: the file has no rows of data")
 
+    def columns(self) -> tuple[str, ...]:
+        """The names in a table's header, as the model is given them. JSON has none."""
+        first = next(self._records(Fields(self._model)), None)
+        return (first and first.columns) or ()
+
     def _records(self, fields: Fields) -> Iterator[Record]:
         try:
             match self.path.suffix.lower():

@@ -11,6 +11,7 @@ from orchestrator.graphs.study.reading.fields import Fields
 from orchestrator.graphs.study.reading.source import MAX_COLUMNS, Place, Record, brief, composed
 
 _FIGURE = re.compile(r"[\d\s.,:/%$€£+-]+")
+_CODE_FENCE = re.compile(r"```\w*")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 
@@ -24,6 +25,8 @@ class Line(NamedTuple):
     def of(cls, place: Place, cells: Sequence[Any]) -> Line:
         if len(cells) > MAX_COLUMNS:
             raise place.error(f"more than {MAX_COLUMNS:,} columns")
+        if len(cells) == 1 and _CODE_FENCE.fullmatch(str(cells[0])):
+            return cls(place, [])
         return cls(place, [_tidy(cell) if isinstance(cell, str) else cell for cell in cells])
 
     @property
@@ -63,7 +66,8 @@ def find_header(top: Sequence[Line], fields: Fields) -> Header | None:
         # A row inside the table never counts by its looks alone: the rows above would be lost.
         starts_table = len(names) > widest or not top[position - 1].filled
         looks_right = _are_names(names) and (not widest or (even and bool(below)))
-        if fields.cover(names) or (starts_table and (known or looks_right)):
+        under_group_names = position == 1 and looks_right and fields.lead(names)
+        if fields.cover(names) or under_group_names or (starts_table and (known or looks_right)):
             candidates.append(Header(position, known, len(names), even and len(names) > 1))
         widest = max(widest, len(names))
     return max(candidates, key=lambda header: (header.known, header.width), default=None)
@@ -88,12 +92,12 @@ def table_records(lines: Iterable[Line], fields: Fields) -> Iterator[Record]:
     rows = iter(lines)
     header = next(rows)
     keys = fields.column_keys(header.cells, header.place)
-    columns = tuple(map(str, header.filled))
+    columns = tuple(filter(None, keys))
     last = None
     for line in rows:
         filled = line.filled
         # Files that were joined end to end repeat their header.
-        if not filled or filled == ["```"] or (len(keys) > 1 and line.cells == header.cells):
+        if not filled or (len(keys) > 1 and line.cells == header.cells):
             continue
         extra = [cell for cell in line.cells[len(keys) :] if cell is not None]
         if extra and not line.place.sheet:  # in a workbook it is a note in the margin
