@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from orchestrator.errors import InputError
-from orchestrator.journal.history import History, enclosing, owner_of
+from orchestrator.journal.history import enclosing, owner_of
 from orchestrator.journal.records import Record
 
 
 def kept_records(records: Sequence[Record], run_id: str, at: int) -> tuple[list[Record], str, int]:
     """The records from before step `at` that are not its own; its key; and where they end."""
-    History([dict(record) for record in records])  # refuses damaged ones
     steps = [position for position, record in enumerate(records) if record["kind"] == "step"]
     if not (isinstance(at, int) and -len(steps) <= at < len(steps)):
         raise InputError(

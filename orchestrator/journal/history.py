@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from orchestrator.errors import JournalError, describe
 from orchestrator.journal.records import Record
 from orchestrator.runtime.question import Question
 from orchestrator.runtime.recorder import Progress
@@ -73,13 +72,10 @@ class History:
         self._seconds = self._clock = 0.0
         self._steps: Counter[str] = Counter()
         self._tallies: defaultdict[str, Tally] = defaultdict(Tally)
-        try:
-            for position, record in enumerate(records):
-                self._take(position, record)
-            self._add_up()
-            self.input, self.seed, self.nonce = (self.start[k] for k in ("input", "seed", "nonce"))
-        except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
-            raise JournalError(f"a record is damaged: {describe(error)}") from error
+        for position, record in enumerate(records):
+            self._take(position, record)
+        self._add_up()
+        self.input, self.seed, self.nonce = (self.start[k] for k in ("input", "seed", "nonce"))
 
     def _take(self, position: int, record: Record) -> None:
         record["part"] = len(self.parts)
@@ -96,7 +92,7 @@ class History:
             case "step" | "route":
                 self._take_step(key, record)
             case "items":
-                self.inputs[key] = list(record["inputs"])
+                self.inputs[key] = record["inputs"]
                 return
             case "edit":
                 self.edits[key] = record["message"]
@@ -120,8 +116,6 @@ class History:
             case "end":
                 self._take_end(key, record)
                 return
-            case unknown:
-                raise ValueError(f"unknown kind {unknown!r}")
         if key:
             self.touched.add(key)
             self.touched.update(map(owner_of, enclosing(key)))
@@ -137,8 +131,6 @@ class History:
         scope.pop(key, None)  # a quorum's loser that was tried again
         scope[key] = record
         self.containing.update(map(owner_of, enclosing(key)))
-        if not isinstance(record["node"], str):
-            raise TypeError("a node's name is not text")
         if record["kind"] == "step":
             self.steps[key] = record
             finished = record["time"] + record["seconds"]

@@ -1,4 +1,4 @@
-"""Records as bytes, and the log that a run appends them to. docs/journal-format.md lists them."""
+"""Records as bytes, and the log that a run appends them to. `schema` lists their kinds."""
 
 from __future__ import annotations
 

@@ -21,6 +21,7 @@ from orchestrator.journal.recording import Recording, write_limits
 from orchestrator.journal.records import Log, Record, from_bytes, read_definitions
 from orchestrator.journal.replaying import Difference, Replaying
 from orchestrator.journal.restoring import find_node
+from orchestrator.journal.schema import read_records
 from orchestrator.journal.store import Lease, Row, RunExistsError, RunInfo, Store
 from orchestrator.runtime.result import Result, Stop
 from orchestrator.runtime.run import CANCELLED, Run, check_name, new_id
@@ -159,7 +160,7 @@ def _load(
             f"run {info.run_id!r} is a run of the graph {info.flow!r}, not of {run.plan.name!r}"
         )
     log.definitions = read_definitions([*inherited, *(definitions for definitions, _ in rows)])
-    return [from_bytes(body) for _, body in rows]
+    return read_records(rows)
 
 
 async def resume(run: Run, journal: JournalLike, answers: Mapping[str, Any]) -> Result[Any]:

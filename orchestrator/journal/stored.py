@@ -9,7 +9,8 @@ from typing import Any
 
 from orchestrator.journal.decoding import Decoder
 from orchestrator.journal.history import History, owner_of, read_stop, scope_of
-from orchestrator.journal.records import Record, from_bytes, read_definitions
+from orchestrator.journal.records import Record, read_definitions
+from orchestrator.journal.schema import read_records
 from orchestrator.journal.store import Row, RunInfo
 from orchestrator.runtime.markers import DROP
 from orchestrator.runtime.question import Question
@@ -63,7 +64,7 @@ class StoredRun:
 
 
 def stored_run(info: RunInfo, rows: Sequence[Row], inherited: Sequence[bytes]) -> StoredRun:
-    records = [from_bytes(body) for _, body in rows]
+    records = read_records(rows)
     history = History(records)
     decode = Decoder(read_definitions([*inherited, *(row[0] for row in rows)]).stored).decode
     usages: defaultdict[str, Usage] = defaultdict(lambda: NO_USAGE)

@@ -135,10 +135,11 @@ async def in_thread(fn: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     """Call a plain function in a worker thread, which is abandoned if the call is cancelled."""
     activation = CURRENT.get()
     limiter = None if activation is None else activation.scope.run.threads
-    call = partial(fn, *args, **keywords)
-    return await settled(
-        await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=limiter)
+    # In a list, since trio refuses a coroutine from a thread, and a lambda may well give one.
+    [result] = await anyio.to_thread.run_sync(
+        lambda: [fn(*args, **keywords)], abandon_on_cancel=True, limiter=limiter
     )
+    return await settled(result)
 
 
 async def settled(value: Any) -> Any:

@@ -95,7 +95,6 @@ class Run:
             self.caller, self.gated, self.capped = caller, True, outer.capped
             self.streams, self.watches, self.threads = outer.streams, outer.watches, outer.threads
             self.ask, self.conversation = outer.ask, outer.conversation
-            self.previous = outer.previous
             self.deps = outer.deps if deps is None else deps
             run_id = run_id or outer.id
         self.id: str = run_id or new_id()
