@@ -112,4 +112,5 @@ async def test_a_fatal_error_ends_the_batch_at_once():
             leaves_no_task(),
             line(each(call, errors="collect")).batch([n] for n in count()) as items,
         ):
-            assert [item async for item in items] == None
+            async for item in items:
+                assert item.index == 2

@@ -64,7 +64,8 @@ from orchestrator import RunError, open_journal
 from tests.support.graphs import loop, step
 
 log = []
-flow = loop(step("write", lambda text: str(int(text[:2]) + 1) * 20000, log), done=lambda text: text[:2] == "40")
+write = step("write", lambda text: str(int(text[:2]) + 1) * 20000, log)
+flow = loop(write, done=lambda text: text[:2] == "40")
 
 async def main():
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -96,7 +97,8 @@ async def test_an_owner_in_another_process_is_respected_until_it_dies(tmp_path):
     journal = tmp_path / "runs.db"
     holding = (
         "import sys; from tests.support.graphs import line, step\n"
-        "line(step('add_one', lambda _: input('ready'))).run_sync(0, journal=sys.argv[1], run_id='r')"
+        "flow = line(step('add_one', lambda _: input('ready')))\n"
+        "flow.run_sync(0, journal=sys.argv[1], run_id='r')"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": Path(__file__).parents[2]}
     with subprocess.Popen([sys.executable, "-c", holding, journal], **pipes) as owner:

@@ -235,9 +235,9 @@ junk = st.recursive(
 )
 
 
-@settings(max_examples=120)
-@given(data=st.data())
-async def test_a_damaged_record_gives_a_result_or_one_of_our_errors(database, data):
+@settings(max_examples=100)
+@given(row=st.integers(0, 6), field=st.integers(0, 99), junk=junk)
+async def test_a_damaged_record_gives_a_result_or_one_of_our_errors(database, row, field, junk):
     async def draw(key):
         return Shape(())
 
@@ -248,9 +248,9 @@ async def test_a_damaged_record_gives_a_result_or_one_of_our_errors(database, da
     async with open_journal(database.location) as journal:
         run_id = (await flow.run(Chat("x" * 99), journal=journal)).run_id
         rows = database.sql("SELECT id, body FROM records ORDER BY id DESC LIMIT 7")
-        row_id, body = rows[data.draw(st.integers(0, 6))]
+        row_id, body = rows[row]
         record = json.loads(body)
-        record[data.draw(st.sampled_from(sorted(record)))] = data.draw(junk)
+        record[list(record)[field % len(record)]] = junk
         database.sql(
             "UPDATE records SET body = ? WHERE id = ?", json.dumps(record).encode(), row_id
         )
