@@ -16,12 +16,12 @@ from orchestrator.graphs.sotopia.dimensions import DIMENSIONS, Dimension
 from orchestrator.graphs.sotopia.profiles import (
     Character,
     Id,
+    Ids,
     Pairs,
     Record,
     Relationship,
     Scenario,
     Task,
-    Words,
 )
 from orchestrator.graphs.study import Place, read_rows
 
@@ -37,7 +37,7 @@ class Combination(Record):
 
     combo_id: Id
     env_id: Id
-    agent_ids: Words
+    agent_ids: Ids
     pairs: Pairs = ()
 
 

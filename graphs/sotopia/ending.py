@@ -52,10 +52,11 @@ def _scores(episode: Episode, dimensions: Sequence[Dimension], *, reasons: bool)
     parts: list[Any] = []
     for seat, name in enumerate(episode.task.names):
         sheet = table("Dimension", "Range", "Score", *["Reason"] * reasons, right=("Score",))
+        sheet.columns[0].max_width = 18  # leaves the room to the reasons
         for one in dimensions:
             verdict = judgement.verdicts[seat][one.key]
             row = [
-                one.key,
+                one.key.replace("_", " "),
                 f"{one.low} to {one.high}",
                 verdict.score,
                 *[verdict.reasoning] * reasons,

@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    StringConstraints,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -50,11 +51,14 @@ def _code_or_name(value: Any) -> Any:
 
 
 def _comma_separated(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+    # The reader hands over a cell with no line break as a list of one.
+    text = value[0] if isinstance(value, list) and len(value) == 1 else value
+    return [part.strip() for part in text.split(",")] if isinstance(text, str) else value
 
 
-Id = Annotated[str, Field(min_length=1)]
+Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Code = Annotated[Closeness, BeforeValidator(_code_or_name)]
+Ids = Annotated[tuple[Id, ...], BeforeValidator(_comma_separated)]
 Words = Annotated[tuple[str, ...], BeforeValidator(_comma_separated)]
 
 

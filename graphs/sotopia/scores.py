@@ -39,6 +39,7 @@ class Performance:
     seat: int
     model: str
     partner: str
+    """The other model in the scene, however many seats it has; in self-play, the same one."""
     scores: dict[str, float]
 
     @property
@@ -68,7 +69,7 @@ class Outcome:
                 log.environment_id,
                 seat,
                 players[seat],
-                " + ".join(sorted({*players[:seat], *players[seat + 1 :]})),
+                " + ".join(sorted(set(players) - {players[seat]})) or players[seat],
                 {**scores, OVERALL: overall(scores)},
             )
             for seat, scores in enumerate(by_seat)

@@ -79,6 +79,8 @@ def bench_study(
         for seat in range(len(scenario.agent_goals))
     }
     roles, unknown = read_hard(hard, every_role) if hard else ([], [])
+    if {*tested, *others} == {HUMAN}:
+        raise InputError("a person needs a model to play against; name one with --partner")
     if subset == "hard" and not hard:
         raise InputError("the hard subset needs its list; name the file with --hard")
 

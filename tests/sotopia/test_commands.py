@@ -1,5 +1,7 @@
 """The commands, end to end, against a loopback server."""
 
+import csv
+import io
 import json
 import re
 import shutil
@@ -8,6 +10,7 @@ import pytest
 
 from orchestrator.cli import main
 from orchestrator.graphs.sotopia.data import SAMPLES
+from orchestrator.graphs.study import write_csv
 from tests.sotopia.scenes import judgement, speech
 from tests.support import processes
 from tests.support.fake_openai import default_reply, error, prompt_text
@@ -129,8 +132,8 @@ def test_several_models_give_a_matrix_and_a_hard_subset_on_fresh_episodes(run, t
     summary = run(f"sotopia bench {models} --hard-size 1 --out a --json")
     cells = summary["matrix"]["goal"]
     assert {m: {p: cell["value"] for p, cell in row.items()} for m, row in cells.items()} == {
-        "big": {"big": 9, "small": 9, "big + small": 9},
-        "small": {"big": 3, "small": 3, "big + small": 3},
+        "big": {"big": 9, "small": 9},
+        "small": {"big": 3, "small": 3},
     }
     assert summary["items"] == 3 * 4 + 8
     hard = summary["hard"]
@@ -167,6 +170,28 @@ def test_a_failed_episode_is_played_on_from_its_last_turn(run, server):
     assert 'said: "Two"' in prompt_text(server.requests[0])
 
 
+def test_a_person_plays_the_benchmark_through_the_file_of_questions(run, tmp_path):
+    command = "sotopia bench --model human --partner openai:big --limit 1 --out a --json"
+    assert run(command)["waiting"] == 1
+    file = tmp_path / "a" / "questions.csv"
+    [row] = csv.DictReader(io.StringIO(file.read_text("utf-8-sig")))
+    assert "lamp unlit" in str(row)
+    assert "swim" not in str(row)
+    write_csv(file, [row | {"answer": "leave"}])
+    assert run(command)["matrix"]["goal"]["human"]["big"]["value"] == 3
+
+
+def test_a_spent_budget_keeps_finished_episodes_and_the_rest_resumes(run, server):
+    command = "sotopia bench --max-turns 2 --concurrency 1 --out a --json"
+    assert run(f"{command} --max-calls 4", 1)["episodes"] == {
+        "scored": 1,
+        "missing": 0,
+        "failed": 0,
+    }
+    assert run(command)["episodes"]["scored"] == 4
+    assert len(server.requests) == 12
+
+
 def test_a_bad_key_stops_the_benchmark_at_once(run, server):
     server.reply = lambda body: error(401, "Incorrect API key", code="invalid_api_key")
     assert "key" in run("sotopia bench --concurrency 1", 1)
@@ -191,6 +216,7 @@ def test_own_dimensions_and_prompts_reach_the_models(run, server, tmp_path):
         ("bench --model openai:a --model openai:b", "--judge"),
         ("bench --subset hard", "--hard"),
         ("bench --subset competitive", "nothing to play"),
+        ("bench --model human", "--partner"),
         ("play --human 2", "seat from 0 to 1"),
         ("play --scenario festival --model openai:a --model human", "3 seats"),
         ("play --action dance", "--action dance"),

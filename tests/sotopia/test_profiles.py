@@ -70,6 +70,13 @@ def test_a_relationship_is_a_code_or_its_name(folder, written):
     assert load_profiles(folder).scenarios["crossing"].relationship == 5
 
 
+@pytest.mark.parametrize("cast", ['"wren, osric"', "wren | osric"])
+def test_a_cast_can_be_typed_in_one_cell(folder, cast):
+    (tasks := folder / "env_agent_combo_storages.jsonl").unlink()
+    tasks.with_suffix(".csv").write_text(f"combo_id,env_id,agent_ids\n7,telescope,{cast}\n")
+    assert load_profiles(folder).tasks["7"].names == ("Wren Tallowmere", "Osric Puddlefoot")
+
+
 def test_a_task_is_chosen_by_ids_or_names():
     profiles = load_profiles()
     assert profiles.choose().id == "telescope-1"
