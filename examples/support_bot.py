@@ -13,7 +13,7 @@ import argparse
 
 import anyio
 
-from orchestrator import Context, open_journal
+from orchestrator import Context, OrchestratorError, open_journal
 from orchestrator.nodes import Agent, ToolError, Window, handoffs, model, tool
 
 ORDERS = {"A17": {"item": "teapot", "euros": 30, "status": "delivered"}}
@@ -83,4 +83,7 @@ if __name__ == "__main__":
     parser.add_argument("--customer", default="ada", help="whose conversation to continue")
     parser.add_argument("--answer", help='to the open approval: yes, no or "no: REASON"')
     given = parser.parse_args()
-    anyio.run(main, given.customer, given.message, given.answer)
+    try:
+        anyio.run(main, given.customer, given.message, given.answer)
+    except OrchestratorError as error:
+        raise SystemExit(str(error)) from error

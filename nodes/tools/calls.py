@@ -14,12 +14,12 @@ import anyio
 from pydantic_core import from_json
 
 from orchestrator import Context, gather, to_plain
-from orchestrator.errors import JournalError, ReplayError, RunError, describe
+from orchestrator.errors import JournalError, ReplayError, RunError, describe, sole
 from orchestrator.nodes.chat import ToolUse
 from orchestrator.nodes.models.types import Image, ToolCall
 from orchestrator.nodes.replies import problems
 from orchestrator.nodes.tools.approval import ask_approval
-from orchestrator.nodes.tools.base import Arguments, Tool, ToolResult
+from orchestrator.nodes.tools.base import Arguments, Tool, ToolResult, legal_name
 from orchestrator.tracing.spans import capture_content, child_span
 
 MAX_RESULT_CHARACTERS = 200_000
@@ -31,11 +31,14 @@ class Workbench:
     def __init__(self, agent: str, tools: Mapping[str, Tool]) -> None:
         self._agent, self._tools = agent, tools
         self._ids: set[str] = set()
+        self._seen: dict[tuple[str, str], int] = {}
         self.specs = [tool.spec for tool in tools.values()]
 
     async def call(self, calls: Sequence[ToolCall], width: int) -> tuple[ToolUse, ...]:
         """Run one reply's calls, `width` at a time. Results are in the order of the calls."""
-        return tuple(await gather(self._use, [self._identified(c) for c in calls], limit=width))
+        identified = [self._identified(call) for call in calls]
+        # A model that is asked again may make the same call in another round or place.
+        return tuple(await gather(self._use, identified, limit=width, by_position=False))
 
     def final(self, uses: Sequence[ToolUse]) -> ToolUse | None:
         """The first of `uses` that ends the turn, if any does."""
@@ -51,7 +54,8 @@ class Workbench:
 
     async def _use(self, call: ToolCall) -> ToolUse:
         def refused(text: str, arguments: str = call.arguments) -> ToolUse:
-            return ToolUse(call.id, call.name, arguments, text, failed=True)
+            # An invented name goes back in the history, where providers check it too.
+            return ToolUse(call.id, legal_name(call.name) or "_", arguments, text, failed=True)
 
         try:
             arguments = from_json(call.arguments.strip() or "{}", allow_inf_nan=False)
@@ -70,6 +74,9 @@ class Workbench:
         except ValueError as error:
             return refused(f"Error: bad arguments: {problems(error)}.", call.arguments)
 
+        # Counted before any wait, so identical calls keep their order whichever is approved first.
+        asked = tool.name, _digest(arguments)
+        self._seen[asked] = occurrence = self._seen.get(asked, 0) + 1
         ctx, note = Context.current(), ""
         if tool.approve(values) if callable(tool.approve) else tool.approve:
             arguments = tool.with_defaults(arguments)
@@ -90,8 +97,7 @@ class Workbench:
         else:
             # Known by its arguments, not its id, which changes when a model is asked again. They
             # are in the name, so that a retry finds the result even in a run with no journal.
-            digest = sha256(json.dumps(arguments, sort_keys=True).encode()).hexdigest()[:32]
-            result = await ctx.effect(f"tool {tool.name} {digest}", run)
+            result = await ctx.effect(f"tool {tool.name} {_digest(arguments)} {occurrence}", run)
         text = result.text if tool.final else note + result.text
         return ToolUse(call.id, call.name, call.arguments, text, result.failed, result.images)
 
@@ -136,8 +142,9 @@ async def _attempt(tool: Tool, values: Arguments, key: str) -> tuple[ToolResult,
     except Exception as error:
         if _ends_the_run(error):
             raise
-        kind, text = type(error).__name__, describe(error)
-    return ToolResult(_capped(f"Error: {text}"), failed=True), kind
+        cause = sole(error)
+        kind, text = type(cause).__name__, describe(cause)
+    return ToolResult(_sendable(f"Error: {text}"), failed=True), kind
 
 
 def _ends_the_run(error: BaseException | None) -> bool:
@@ -149,25 +156,31 @@ def _ends_the_run(error: BaseException | None) -> bool:
 
 def _as_result(value: object) -> ToolResult:
     if isinstance(value, ToolResult):
-        return replace(value, text=_capped(value.text), images=tuple(value.images))
+        return replace(value, text=_sendable(value.text), images=tuple(value.images))
     if isinstance(value, Image):
         return ToolResult("The image follows.", (value,))
     if value is None:
         return ToolResult("Done.")
     if isinstance(value, str):
-        return ToolResult(_capped(value) or '""')
+        return ToolResult(_sendable(value) or '""')
     try:
-        return ToolResult(_capped(_json(to_plain(value))))
+        return ToolResult(_sendable(_json(to_plain(value))))
     except ValueError:
         # The tool has acted, and an error here would have the model call it again.
-        return ToolResult(_capped(str(value)))
+        return ToolResult(_sendable(str(value)))
 
 
-def _capped(text: str) -> str:
+def _sendable(text: str) -> str:
+    # A file name may hold bytes that are no Unicode, and a provider would refuse the whole request.
+    text = text.encode(errors="backslashreplace").decode()
     extra = len(text) - MAX_RESULT_CHARACTERS
     if extra <= 0:
         return text
     return f"{text[:MAX_RESULT_CHARACTERS]}\n[Cut: {extra} more characters. Ask for less.]"
+
+
+def _digest(arguments: Arguments) -> str:
+    return sha256(json.dumps(arguments, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _json(value: Any) -> str:

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from orchestrator import InputError, RunError, Says, node
+from orchestrator.events import TextDelta
 from orchestrator.nodes import (
     Agent,
     Chat,
@@ -210,3 +211,12 @@ async def test_a_person_is_shown_what_they_missed_and_may_see():
     result = await flow_of(Human("ed", "Well?")).run(chat, ask=ask)
     assert result.output == chat.say("ed", "APPROVED")
     assert asked[0].prompt == "a: new draft\n\nWell?"
+
+
+async def test_a_stream_withdraws_output_that_was_invalid():
+    llm, shown = ScriptedModel(["not JSON at all", {"value": 7}]), ""
+    async with flow_of(Agent("a", llm, output=Score)).stream("task") as run:
+        async for event in run:
+            if isinstance(event, TextDelta):
+                shown = event.text if event.restart else shown + event.text
+    assert shown == '{"value":7}'

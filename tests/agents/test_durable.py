@@ -165,19 +165,38 @@ async def test_a_person_accepts_edits_or_rejects(journal, refund, refunds, answe
     assert (refunds, len(agent.model.requests)) == (ran, 2)
 
 
-@pytest.mark.parametrize(
-    "bad",
-    ["maybe", "yes: but only half", Approval.edit(amount="lots"), Approval.edit(amont=1), {}],
-    ids=repr,
-)
-async def test_an_unusable_answer_is_refused_and_can_be_corrected(journal, refund, refunds, bad):
+async def test_an_unusable_answer_runs_nothing_and_can_be_corrected(journal, refund, refunds):
     flow = flow_of(clerk(refund, 10))
     [question] = (await flow.run("task", journal=journal, run_id="r")).stop.questions
-    with pytest.raises(AnswerError):
-        await flow.resume("r", journal=journal, answers={question.id: bad})
+    for unclear in ["maybe", "yes: but only half", "", 1, {}]:
+        with pytest.raises(AnswerError):
+            await flow.resume("r", journal=journal, answers={question.id: unclear})
+    for edit in [Approval.edit(amount="lots"), Approval.edit(amont=1)]:
+        result = await flow.resume("r", journal=journal, answers={question.id: edit})
+        [question] = result.stop.questions
+        assert "refund cannot take that" in question.problem
     assert refunds == []
     await flow.resume("r", journal=journal, answers={question.id: "yes"})
     assert refunds == [(10, "EUR")]
+
+
+async def test_identical_calls_approved_out_of_order_replay_in_order(journal):
+    receipts, second_ran, asked = iter(["first", "second"]), anyio.Event(), []
+
+    async def pay():
+        second_ran.set()
+        return next(receipts)
+
+    async def ask(question):
+        asked.append(question)
+        if len(asked) == 1:
+            await second_ran.wait()
+        return "yes"
+
+    llm = ScriptedModel(calls_then_echo(call("pay"), call("pay")))
+    flow = flow_of(Agent("a", llm, tools=[tool(pay, approve=True)]))
+    result = await flow.run("task", journal=journal, run_id="r", ask=ask)
+    assert (await flow.replay("r", journal=journal)).output == result.output
 
 
 async def test_approval_pauses_through_retries_and_error_handling(journal, refund, refunds):
@@ -229,8 +248,10 @@ async def test_a_tool_that_ran_does_not_run_again_after_edited_prompts(journal, 
         await flow_of(Agent("clerk", llm, tools=[refund])).run(
             "task", journal=journal, run_id="r", ask=lambda question: "yes"
         )
-    result = await flow_of(clerk(refund, 10, instructions="Edited.")).resume("r", journal=journal)
-    assert (result.output.last.text, refunds) == ("refunded 10", [(10, "EUR")])
+    later = ScriptedModel([call("look"), [call("look"), call("refund", amount=10)], "Done."])
+    edited = flow_of(Agent("clerk", later, "Look first.", tools=[refund]))
+    result = await edited.resume("r", journal=journal)
+    assert (result.output.last.tool_uses[-1].result, refunds) == ("refunded 10", [(10, "EUR")])
 
 
 async def test_approval_can_depend_on_the_validated_arguments(refund, refunds):
@@ -268,3 +289,40 @@ async def test_recall_continues_each_conversation_apart(journal):
     for text, conversation in [("one", "c1"), ("other", "c2"), ("one", "c1")]:
         result = await flow.run(text, journal=journal, conversation=conversation)
     assert [message.text for message in result.output] == ["one", "1", "one", "3"]
+
+
+async def test_a_flow_used_as_a_tool_does_not_recall_the_callers_conversation(journal):
+    expert = ScriptedModel("advice")
+    inner = tool(flow_of(recall, Agent("expert", expert)), name="consult")
+    llm = ScriptedModel(calls_then_echo(call("consult", task="a question")))
+    flow = flow_of(recall, Agent("bot", llm, tools=[inner]))
+    for text in ["my secret", "more"]:
+        await flow.run(text, journal=journal, conversation="c")
+    assert [request.text for request in expert.requests] == ["a question"] * 2
+
+
+async def test_a_result_that_is_no_valid_text_is_escaped(journal):
+    def files():
+        return b"caf\xe9.txt".decode(errors="surrogateescape")
+
+    def listing():
+        return [files()]
+
+    llm = ScriptedModel(calls_then_echo(call("files"), call("listing")))
+    result = await flow_of(Agent("a", llm, tools=[files, listing])).run("task", journal=journal)
+    assert result.output.last.text.count(r"caf\udce9.txt") == 2
+
+
+async def test_raising_max_rounds_lets_a_stopped_loop_go_on(journal):
+    ran = []
+
+    async def step():
+        ran.append(1)
+
+    llm = ScriptedModel([call("step"), call("step"), call("step"), "done"])
+    with pytest.raises(RunError, match="max_rounds=2"):
+        await flow_of(Agent("a", llm, tools=[step], max_rounds=2)).run(
+            "task", journal=journal, run_id="r"
+        )
+    result = await flow_of(Agent("a", llm, tools=[step])).resume("r", journal=journal)
+    assert (result.output.last.text, len(ran)) == ("done", 3)

@@ -5,6 +5,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import anyio
 import pytest
 
 from orchestrator import InputError, RunError, each
@@ -133,3 +134,19 @@ async def test_a_server_that_cannot_be_reached_fails_in_one_line_with_no_key(fau
     assert isinstance(caught.value.__cause__, McpError)
     assert "hush" not in str(caught.value)
     assert "\n" not in str(caught.value)
+
+
+async def test_cancelling_the_run_ends_the_servers_process():
+    pids = []
+
+    async def script(turns):
+        if turns[-1].role != "tool":
+            return call("pid")
+        pids.append(turns[-1].text)
+        scope.cancel()
+        return await anyio.sleep_forever()
+
+    agent = Agent("a", ScriptedModel(script), tools=[McpServer.stdio(sys.executable, SERVER)])
+    with anyio.CancelScope() as scope:
+        await flow_of(agent).run("task")
+    assert_ended(*pids)

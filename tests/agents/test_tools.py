@@ -203,14 +203,15 @@ async def test_every_mistake_of_the_models_goes_back_to_it():
         ToolCall("same", "divide", "[1]"),
         ToolCall("", "divide", '{"by": NaN}'),
         ToolCall("deep", "divide", "[" * 100_000),
-        call("multiply"),
+        call("math.multiply"),
         call("divide", by=0),
         call("divide", by=-1),
     )
     assert all(use.failed for use in uses)
     assert [use.arguments for use in uses[:4]] == ["{}"] * 4
+    assert uses[4].name == "math_multiply"
     assert [use.result for use in uses[4:]] == [
-        "Error: there is no tool 'multiply'. The tools are: divide.",
+        "Error: there is no tool 'math.multiply'. The tools are: divide.",
         "Error: ZeroDivisionError: float division by zero",
         "Error: use a positive number",
     ]
