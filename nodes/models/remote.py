@@ -19,17 +19,19 @@ from orchestrator.nodes.models.endpoint import (
     read_body,
     read_events,
 )
-from orchestrator.nodes.models.errors import ContextOverflowError, ModelError
+from orchestrator.nodes.models.errors import ContextOverflowError, ModelError, ModelSetupError
 from orchestrator.nodes.models.prices import ListPrice, list_price
 from orchestrator.nodes.models.providers import PROVIDERS, setting
 from orchestrator.nodes.models.refusals import BlockedPromptError
 from orchestrator.nodes.models.schema import OutputFormat, output_format
 from orchestrator.nodes.models.transport import Response
 from orchestrator.nodes.models.types import OnText, Reply, Request
+from orchestrator.tracing.logs import logger
 
 OLLAMA_PORT, OLLAMA_SMALLEST_CONTEXT = 11434, 4096
 # Prose has about four bytes to a token, and code or numbers fewer.
 _DENSE_BYTES_PER_TOKEN = 3
+_SAMPLING = ("temperature", "top_p")
 
 
 class RemoteModel(Model):
@@ -73,6 +75,7 @@ class RemoteModel(Model):
             given = setting("OLLAMA_CONTEXT_LENGTH") or ""
             context_tokens = int(given) if given.isdecimal() else OLLAMA_SMALLEST_CONTEXT
         self.context_tokens = context_tokens
+        self._fixed: set[str] = set()
         self._shows_schema = modern
         # An Azure deployment's name says nothing of its model, and one's own server has no list.
         self._is_listed = provider == "openai"
@@ -110,6 +113,9 @@ class RemoteModel(Model):
     async def generate(self, request: Request, on_text: OnText | None) -> Reply:
         output = None if request.output is None else output_format(request.output)
         cap_field = self.cap_field
+        if self._fixed:
+            settings = {k: v for k, v in request.settings.items() if k not in self._fixed}
+            request = replace(request, settings=settings)
         try:
             reply = await self._exchange(request, output, on_text)
         except BlockedPromptError as error:
@@ -119,11 +125,25 @@ class RemoteModel(Model):
             if cap_field == "max_tokens" and "'max_completion_tokens'" in str(error):
                 self.cap_field = "max_completion_tokens"
                 return await self.generate(request, on_text)
+            if isinstance(error, ModelSetupError) and self._learn_fixed(request, str(error)):
+                return await self.generate(request, on_text)
             tiny = request.max_tokens and request.max_tokens < responses_api.SMALLEST_CAP
             if tiny and error.status == 400 and "max_output_tokens" in str(error):
                 return Reply(finish="length")
             raise
         return reply if output is None else output.unwrap(reply)
+
+    def _learn_fixed(self, request: Request, refusal: str) -> bool:
+        """Whether the refusal is of a sampling setting, which reasoning models fix."""
+        refused = {
+            name for name in _SAMPLING if name in request.settings and f"'{name}'" in refusal
+        }
+        for name in refused - self._fixed:
+            logger(model=self.name).warning(
+                "the model refuses a setting, so it is not sent", setting=name
+            )
+        self._fixed |= refused
+        return bool(refused)
 
     async def _exchange(
         self, request: Request, output: OutputFormat | None, on_text: OnText | None

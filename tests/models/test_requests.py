@@ -168,6 +168,14 @@ async def test_the_newer_cap_field_is_used_once_a_gateway_asks_for_it(fake_opena
     assert [body.get("max_completion_tokens") for body in fake_openai.requests] == [None, 9, 9]
 
 
+async def test_a_reasoning_model_that_refuses_a_temperature_is_asked_without(fake_openai):
+    refusal = error(400, "Unsupported value: 'temperature'", code="unsupported_value")
+    fake_openai.reply = lambda body: refusal if "temperature" in body else "Hello"
+    llm = remote(fake_openai, temperature=0.2)
+    assert [(await llm.complete("Hi")).text for _ in range(2)] == ["Hello", "Hello"]
+    assert [body.get("temperature") for body in fake_openai.requests] == [0.2, None, None]
+
+
 async def test_ollama_is_not_sent_a_prompt_that_it_would_cut(fake_openai, monkeypatch):
     with pytest.raises(ContextOverflowError, match="OLLAMA_CONTEXT_LENGTH"):
         await remote(fake_openai, "ollama:fake").complete("word " * 5000)
