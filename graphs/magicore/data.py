@@ -98,6 +98,10 @@ class Examples:
         if answer_key(answer) is None and not isinstance(answer, str):
             raise InputError(f"the answer must be a finite number, not {answer}")
         text = answer.strip() if isinstance(answer, str) else str(answer).removesuffix(".0")
+        if text.lower() in ("nan", "n/a", "null"):
+            raise InputError(f"the answer is missing ({text})")
+        if re.fullmatch(r"\(\d+(\.\d+)?\)|\d[\d,.]*-", text):
+            raise InputError(f"the answer {text} is unclear; write a negative number as in -5")
         is_table = self.path.suffix.lower() not in (".json", ".jsonl", ".ndjson")
         comma = re.fullmatch(r"-?\d[\d.]*,\d+", text)
         if is_table and comma and not isinstance(answer_key(text), Fraction):

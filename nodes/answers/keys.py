@@ -7,6 +7,7 @@ from fractions import Fraction
 
 MAX_ANSWER_CHARS = 200
 
+_FULL_WIDTH = ord("\N{FULLWIDTH DIGIT ZERO}") - ord("0")
 _SYMBOLS = str.maketrans(
     {
         "\N{MINUS SIGN}": "-",
@@ -15,6 +16,7 @@ _SYMBOLS = str.maketrans(
         "\N{NARROW NO-BREAK SPACE}": " ",
         "\N{THIN SPACE}": " ",
         "\N{MULTIPLICATION SIGN}": r"\times ",
+        **{chr(ord(plain) + _FULL_WIDTH): plain for plain in "0123456789.,+-/()"},
         "~": " ",
         "π": r"\pi ",
         "√": r"\sqrt ",

@@ -68,6 +68,8 @@ def test_worked_solutions_and_lists_of_options(tmp_path):
     ("row", "complaint"),
     [
         ({"question": "a?"}, "missing"),
+        ({"question": "a?", "answer": "N/A"}, "missing"),
+        ({"question": "a?", "answer": "(12)"}, "negative number"),
         ({"question": " ", "answer": 1}, "empty"),
         ({"question": "a?", "answer": None}, "text or a number"),
         ({"question": "a?", "answer": "words " * 50}, "must be short"),
