@@ -205,6 +205,7 @@ def _print_run(stored: StoredRun, printer: Printer, *, steps: bool) -> None:
     title = f"{info.flow}, run {info.run_id}, started {_when(info.created)}"
     screen.print(printable(title), style="bold", end="\n\n")
     printer.stored(to_plain(stored.output if completed else stored.last))
+    printer.gap()
     if steps:
         listing = table("step", "node", "seconds", "went to", right=("step", "seconds"))
         for step in stored.steps:

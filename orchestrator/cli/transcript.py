@@ -15,7 +15,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from orchestrator import Trail, events, to_plain
-from orchestrator.cli.terminal import printable
+from orchestrator.cli.terminal import json_text, printable
 
 COLOURS = ("cyan", "green", "magenta", "yellow", "blue", "red")
 FLAGS = {"length": "cut by the token cap", "refusal": "refused", "empty": "empty"}
@@ -30,6 +30,12 @@ class Printer:
         self._colours: dict[str, str] = {}
         self._needs_gap = False
 
+    def gap(self) -> None:
+        """An empty line, unless the last one was empty."""
+        if self._needs_gap:
+            self.console.line()
+            self._needs_gap = False
+
     def heading(self, speaker: str) -> Text:
         colour = self._colours.setdefault(speaker, COLOURS[len(self._colours) % len(COLOURS)])
         return Text.assemble((printable(speaker), f"bold {colour}"))
@@ -42,9 +48,7 @@ class Printer:
             heading.append(printable(f" (to {', '.join(map(str, to))})"), "dim")
         if flag := details.get("flag"):
             heading.append(printable(f" ({FLAGS.get(flag, flag)})"), "dim")
-        if self._needs_gap:
-            self.console.line()
-            self._needs_gap = False
+        self.gap()
         self.console.print(heading)
         for tool_round in details.get("rounds", ()):
             for use in tool_round["uses"]:
@@ -61,8 +65,9 @@ class Printer:
     def value(self, plain: Any) -> None:
         """Text as it is, and other data as JSON."""
         if not isinstance(plain, str):
-            plain = json.dumps(plain, indent=2, ensure_ascii=False)
+            plain = json_text(plain)
         self.console.print(printable(plain), soft_wrap=True)
+        self._needs_gap = True
 
     def stored(self, plain: Any) -> None:
         """A stored message: as a conversation where it is or holds one, else as data."""

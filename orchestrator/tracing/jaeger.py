@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -28,14 +28,10 @@ class Recording:
 
     def traces(self) -> list[dict[str, Any]]:
         """Each trace as Jaeger's query service would give it, earliest first."""
-        traces: dict[str, dict[str, Any]] = {}
+        traces: defaultdict[int, list[ReadableSpan]] = defaultdict(list)
         for span in sorted(self.spans, key=lambda span: span.start_time or 0):
-            converted = _span(span)
-            trace_id = converted["traceID"]
-            if trace_id not in traces:
-                traces[trace_id] = {"traceID": trace_id, "spans": [], "processes": _processes(span)}
-            traces[trace_id]["spans"].append(converted)
-        return list(traces.values())
+            traces[span.context.trace_id].append(span)
+        return [_trace(spans) for spans in traces.values()]
 
     def to_json(self) -> str:
         """The text of a file for Jaeger's upload page."""
@@ -81,9 +77,33 @@ def record() -> Iterator[Recording]:
             logger().warning("the recording lacks its earliest spans", count=recording.dropped)
 
 
-def _processes(span: ReadableSpan) -> dict[str, Any]:
-    attributes = dict(span.resource.attributes)
-    return {"p1": {"serviceName": attributes.pop("service.name", ""), "tags": _tags(attributes)}}
+def _trace(spans: list[ReadableSpan]) -> dict[str, Any]:
+    """Jaeger labels and colours a row by its service, so each speaker is shown as one."""
+    resource = dict(spans[0].resource.attributes)
+    service = str(resource.pop("service.name", ""))
+    callers = {span.parent.span_id for span in spans if span.parent and _is_model_call(span)}
+    speakers: dict[int, str] = {}
+    processes = {service: "p1"}
+    rows = []
+    for span in spans:  # parents start first
+        node = (span.attributes or {}).get("orchestrator.node")
+        if node and span.context.span_id in callers:
+            speakers[span.context.span_id] = str(node)
+        elif not node and span.parent and span.parent.span_id in speakers:
+            speakers[span.context.span_id] = speakers[span.parent.span_id]
+        name = speakers.get(span.context.span_id, service)
+        process = processes.setdefault(name, f"p{len(processes) + 1}")
+        rows.append(_span(span) | {"processID": process})
+    tags = _tags(resource)
+    return {
+        "traceID": rows[0]["traceID"],
+        "spans": rows,
+        "processes": {key: {"serviceName": name, "tags": tags} for name, key in processes.items()},
+    }
+
+
+def _is_model_call(span: ReadableSpan) -> bool:
+    return (span.attributes or {}).get("gen_ai.operation.name") == "chat"
 
 
 def _span(span: ReadableSpan) -> dict[str, Any]:
@@ -98,7 +118,7 @@ def _span(span: ReadableSpan) -> dict[str, Any]:
     start = span.start_time // 1000
     return {
         **_ids(span.context),
-        "operationName": _title(span.name, attributes),
+        "operationName": _title(span),
         "references": references,
         "startTime": start,
         "duration": span.end_time // 1000 - start,
@@ -110,16 +130,16 @@ def _span(span: ReadableSpan) -> dict[str, Any]:
             }
             for event in span.events
         ],
-        "processID": "p1",
     }
 
 
-def _title(name: str, attributes: Mapping[str, Any]) -> str:
-    """Jaeger's timeline shows no attributes, so a model call carries its tokens in its name."""
-    read, written = (attributes.get(f"gen_ai.usage.{way}_tokens") for way in ("input", "output"))
-    if attributes.get("gen_ai.operation.name") != "chat" or read is None or written is None:
-        return name
-    return f"{name} ({read} tokens in, {written} out)"
+def _title(span: ReadableSpan) -> str:
+    """Jaeger's timeline shows no attributes and cuts long names, so a call's tokens come early."""
+    usage = span.attributes or {}
+    read, written = (usage.get(f"gen_ai.usage.{way}_tokens") for way in ("input", "output"))
+    if not _is_model_call(span) or read is None or written is None:
+        return span.name
+    return f"chat {read} tokens in, {written} out: {span.name.removeprefix('chat ')}"
 
 
 def _ids(context: SpanContext) -> dict[str, str]:

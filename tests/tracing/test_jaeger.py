@@ -31,7 +31,9 @@ def test_an_uploaded_trace_shows_who_spoke_and_the_tokens(jaeger_url, chromium, 
 
     assert errors == []
     assert len(rows) == len(trace["spans"])
-    assert {"user", "assistant"} <= set(rows)
-    calls = [row for row in rows if row.startswith("chat fake")]
+    speakers = [label.strip() for label in page.locator(".span-svc-name").all_inner_texts()]
+    spoke = [name for name, row in zip(speakers, rows, strict=True) if row.startswith("chat ")]
+    assert list(dict.fromkeys(spoke)) == ["specifier", "user", "assistant"]
+    calls = [row for row in rows if row.startswith("chat ")]
     assert len(calls) == len(server.requests)
     assert sum(int(word) for row in calls for word in re.findall(r"\d+", row)) == server.tokens
