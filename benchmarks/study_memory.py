@@ -43,7 +43,12 @@ def measure(items: int) -> tuple[float, float, float]:
         for _ in range(2):
             started = time.process_time()
             summary = evaluate_sync(
-                graph.build(), cases, score=grade, out=Path(folder, "out"), concurrency=64
+                graph.build(),
+                cases,
+                score=grade,
+                out=Path(folder, "out"),
+                concurrency=64,
+                progress=False,
             )
             seconds.append(time.process_time() - started)
             assert (summary["done"], summary["score"]) == (items, 1)
