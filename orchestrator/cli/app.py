@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ COMMANDS = {
     "resume": ("orchestrator.cli.again:resume", "Continue a run, or answer its questions."),
     "replay": ("orchestrator.cli.again:replay", "Check a stored run against the code, offline."),
     "fork": ("orchestrator.cli.again:fork", "Start a new run from a step of a stored one."),
-    "delete": ("orchestrator.cli.browse:delete", "Delete stored runs, by id or by age."),
+    "delete": ("orchestrator.cli.browse:delete", "Delete stored runs, by id, conversation or age."),
 }
 """Each command's function and its line in the help. Nothing is imported until it is called."""
 
@@ -113,6 +114,9 @@ def _top(
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run the command. Exits with 0 done, 1 failed, 2 bad usage or input, 130 interrupted."""
+    if args is None:
+        # The process is ours. At Python's default, a study spends much of its time collecting.
+        gc.set_threshold(50_000)
     try:
         code = typer.main.get_command(app).main(args, "orchestrator", standalone_mode=False)
     except BaseException as raised:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from structlog.typing import EventDict, FilteringBoundLogger
@@ -20,11 +20,10 @@ def logger(**ids: Any) -> FilteringBoundLogger:
     import structlog
     from structlog import processors
 
-    log: FilteringBoundLogger
     if structlog.is_configured():
         chain = [_add_trace_ids, *structlog.get_config()["processors"]]
-        log = structlog.wrap_logger(None, chain, logger_factory_args=("orchestrator",)).bind(**ids)
-        return log
+        log = structlog.wrap_logger(None, chain, logger_factory_args=("orchestrator",))
+        return cast("FilteringBoundLogger", log.bind(**ids))
 
     chain = [structlog.contextvars.merge_contextvars, _add_trace_ids, processors.format_exc_info]
     sink: Any = logging.getLogger("orchestrator")
@@ -42,8 +41,8 @@ def logger(**ids: Any) -> FilteringBoundLogger:
         order = ["timestamp", "level", "event"]
         chain.append(processors.KeyValueRenderer(key_order=order, drop_missing=True))
     filtering = structlog.make_filtering_bound_logger(min(level, logging.CRITICAL))
-    log = structlog.wrap_logger(sink, chain, filtering).bind(**ids)
-    return log
+    log = structlog.wrap_logger(sink, chain, filtering)
+    return cast("FilteringBoundLogger", log.bind(**ids))
 
 
 def _add_trace_ids(_logger: Any, _method: str, line: EventDict) -> EventDict:
