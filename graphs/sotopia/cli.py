@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from orchestrator import InputError
-from orchestrator.cli import Setup, make_app, options, play, playable
+from orchestrator.cli import make_app, options, play
+from orchestrator.graphs.sotopia.setups import episode_setup
 from orchestrator.graphs.study import Study
 from orchestrator.graphs.study.command import study_command
 
@@ -68,13 +69,6 @@ LogFile = Annotated[
     Path,
     typer.Argument(metavar="LOG", help="A log in the reference's format, or an --out folder."),
 ]
-
-
-@playable
-def episode_setup(players: list[str], **staff: Any) -> Setup:
-    from orchestrator.graphs.sotopia.ending import setup
-
-    return setup(players, staff)
 
 
 @app.command("play")

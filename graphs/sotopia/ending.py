@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from orchestrator import Result
+from orchestrator import Flow, Result
 from orchestrator.cli import Setup
 from orchestrator.cli.terminal import count, printable, table
 from orchestrator.graphs.sotopia.dimensions import Dimension
 from orchestrator.graphs.sotopia.episode import Episode
 from orchestrator.graphs.sotopia.players import HUMAN
-from orchestrator.graphs.sotopia.staff import Staff, episode_flow
 
 _ENDINGS = {"length": "the turn limit", "left": "someone left", "stale": "nobody did anything"}
 
 
-def setup(players: Sequence[str], staff: Mapping[str, Any]) -> Setup:
-    dimensions = Staff.model_validate(staff).dimensions
-
+def presented(
+    flow: Flow[Any, Episode], dimensions: Sequence[Dimension], players: Sequence[str]
+) -> Setup:
     def summary(result: Result[Episode]) -> dict[str, Any]:
         episode = _finished(result)
         return {"scores": episode and episode.scores}
@@ -39,7 +38,7 @@ def setup(players: Sequence[str], staff: Mapping[str, Any]) -> Setup:
         episode = _finished(result)
         return episode.problem if episode else None
 
-    return Setup(episode_flow(players, **staff), summary=summary, render=render, problem=problem)
+    return Setup(flow, summary=summary, render=render, problem=problem)
 
 
 def _finished(result: Result[Episode]) -> Episode | None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 from pydantic import ConfigDict
@@ -12,11 +11,11 @@ from pydantic import ConfigDict
 from orchestrator import END, START, Flow, Graph
 from orchestrator.graphs.sotopia.dimensions import DIMENSIONS, Dimension
 from orchestrator.graphs.sotopia.episode import Episode
-from orchestrator.graphs.sotopia.graph import judging, sotopia
+from orchestrator.graphs.sotopia.graph import sotopia
 from orchestrator.graphs.sotopia.judge import REASON_CHARACTERS, Judge
 from orchestrator.graphs.sotopia.players import HUMAN, PROMPTS, HumanPlayer, ModelPlayer, Player
 from orchestrator.graphs.sotopia.profiles import Record
-from orchestrator.nodes import Model, Prompts, model
+from orchestrator.nodes import Prompts, model
 
 
 class Staff(Record):
@@ -38,62 +37,42 @@ class Staff(Record):
     tpm: float | None = None
 
 
-@dataclass(frozen=True)
-class _Hired:
-    staff: Staff
-    model: Callable[[str], Model]
-    prompts: Prompts
+class Hired:
+    """The players, judge and flows that a `Staff`'s settings describe."""
 
-    @classmethod
-    def of(cls, settings: Mapping[str, Any]) -> _Hired:
-        staff = Staff.model_validate(settings)
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.staff = staff = Staff.model_validate(settings)
+        self._prompts = Prompts(staff.prompts, *PROMPTS.folders) if staff.prompts else PROMPTS
         # One object for each spec, so that a model that both plays and judges has one limiter.
-        shared = cache(lambda spec: model(spec, price=staff.price, rpm=staff.rpm, tpm=staff.tpm))
-        prompts = Prompts(staff.prompts, *PROMPTS.folders) if staff.prompts else PROMPTS
-        return cls(staff, shared, prompts)
-
-    def player(self, spec: str) -> Player:
-        if spec == HUMAN:
-            return HumanPlayer(prompts=self.prompts)
-        staff = self.staff
-        return ModelPlayer(self.model(spec), staff.temperature, staff.max_tokens, self.prompts)
-
-    def judge(self) -> Judge:
-        return Judge(
-            self.model(self.staff.judge),
-            self.staff.dimensions,
-            max_tokens=self.staff.judge_max_tokens,
-            reason_characters=self.staff.reason_characters,
-            prompts=self.prompts,
+        self._model = cache(partial(model, price=staff.price, rpm=staff.rpm, tpm=staff.tpm))
+        self.judge = Judge(
+            self._model(staff.judge),
+            staff.dimensions,
+            max_tokens=staff.judge_max_tokens,
+            reason_characters=staff.reason_characters,
+            prompts=self._prompts,
         )
 
+    def _player(self, spec: str) -> Player:
+        if spec == HUMAN:
+            return HumanPlayer(prompts=self._prompts)
+        staff = self.staff
+        return ModelPlayer(self._model(spec), staff.temperature, staff.max_tokens, self._prompts)
 
-def episode_flow(players: Sequence[str], **staff: Any) -> Flow[Any, Episode]:
-    """The graph for these players, each a model spec or "human"."""
-    hired = _Hired.of(staff)
-    return sotopia([hired.player(spec) for spec in players], hired.judge())
+    def episode_flow(self, specs: Sequence[str]) -> Flow[Any, Episode]:
+        return sotopia([self._player(spec) for spec in specs], self.judge)
 
+    def bench_flow(self, specs: Mapping[str, str]) -> Flow[Episode, Episode]:
+        @cache
+        def flow_for(lineup: tuple[str, ...]) -> Flow[Any, Episode]:
+            return self.episode_flow([specs[label] for label in lineup])
 
-def judging_flow(**staff: Any) -> Flow[Episode, Episode]:
-    return judging(_Hired.of(staff).judge())
+        async def play(episode: Episode) -> Episode:
+            return (await flow_for(episode.players).run(episode)).output
 
-
-def bench_flow(players: Mapping[str, str], **staff: Any) -> Flow[Episode, Episode]:
-    """Plays an episode with whichever of `players`, specs by label, it names for its seats."""
-    hired = _Hired.of(staff)
-    roster = {label: hired.player(spec) for label, spec in players.items()}
-    judge = hired.judge()
-
-    @cache
-    def flow_for(lineup: tuple[str, ...]) -> Flow[Any, Episode]:
-        return sotopia([roster[label] for label in lineup], judge)
-
-    async def play(episode: Episode) -> Episode:
-        return (await flow_for(episode.players).run(episode)).output
-
-    g = Graph("sotopia-bench")
-    g.path(START, play, END)
-    return g.build()
+        g = Graph("sotopia-bench")
+        g.path(START, play, END)
+        return g.build()
 
 
 def labels(specs: Sequence[str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from orchestrator import END, START, Flow, Graph, InputError, Result
+from orchestrator import InputError, Result
 from orchestrator.graphs.sotopia.agreement import read_ratings
 from orchestrator.graphs.sotopia.data import Profiles, load_profiles
 from orchestrator.graphs.sotopia.dimensions import DIMENSIONS, Dimension
@@ -28,7 +28,8 @@ from orchestrator.graphs.sotopia.scores import (
     performances,
     read_hard,
 )
-from orchestrator.graphs.sotopia.staff import Staff, bench_flow, judging_flow, labels
+from orchestrator.graphs.sotopia.setups import bench_flow, judging_flow, keeping_flow
+from orchestrator.graphs.sotopia.staff import Staff, labels
 from orchestrator.graphs.study import (
     Item,
     ItemFailed,
@@ -206,17 +207,6 @@ def import_study(
         return archive.report(run, results, logged, lambda one: item_view(logged(one), dimensions))
 
     return Study("sotopia import", conduct, settings={"log": archive.digest}, label=Path(log).stem)
-
-
-def keeping_flow() -> Flow[str, str]:
-    """Does nothing: imported episodes pass through a study only to get its folder and report."""
-
-    async def keep(episode_id: str) -> str:
-        return episode_id
-
-    g = Graph("sotopia-import")
-    g.path(START, keep, END)
-    return g.build()
 
 
 class _Archive:

@@ -117,6 +117,7 @@ def test_bench_plays_each_task_once_and_a_second_time_calls_no_model(run, server
     assert again["agreement"]["model_seats"]["goal"]["mean_squared_error"] == 4
     assert run("sotopia import a --json")["matrix"] == summary["matrix"]
     run("sotopia bench --max-turns 4 --out a", 2)
+    run(f"replay {lines(tmp_path / 'a/results.jsonl')[0]['run_id']} --journal a/journal.db")
     assert len(server.requests) == 16
     assert run(f"{command} --repeats 2 --json")["items"] == 8
     assert len(server.requests) == 32
