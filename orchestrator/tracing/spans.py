@@ -56,7 +56,8 @@ def child_span(
 
 
 def start_run(run: Run) -> RunTracer | None:
-    return _loaded("tracer").RunTracer(run) if recording() else None
+    tracer: RunTracer | None = _loaded("tracer").RunTracer.start(run) if recording() else None
+    return tracer
 
 
 def measure_run(run: Run, result: Result[Any]) -> None:

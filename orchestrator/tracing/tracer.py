@@ -79,6 +79,11 @@ class RunTracer:
         self.trace_id = trace.format_trace_id(ids.trace_id)
         self.span_id = trace.format_span_id(ids.span_id)
 
+    @classmethod
+    def start(cls, run: Run) -> RunTracer | None:
+        """None if the SDK is switched off, as by OTEL_SDK_DISABLED."""
+        return None if isinstance(_tracer(), trace.NoOpTracer) else cls(run)
+
     def started(self, activation: Activation) -> None:
         node, cause = activation.node, activation.cause
         attributes = {"orchestrator.node": node.name, **self._ids}
