@@ -64,7 +64,7 @@ def evaluate(
     shuffle: Annotated[bool, _flag("--shuffle/--no-shuffle", "Shuffle a table's options.")] = True,
     server_sampling: Annotated[
         bool,
-        _flag("--server-sampling", "Send no temperature or top-p: reasoning models refuse them."),
+        _flag("--server-sampling", "Send no temperature or top-p, so the server's own hold."),
     ] = False,
     beliefs: Annotated[
         Path | None, _option("--beliefs", "DIR", "Reuse the answers alone of an earlier study.")

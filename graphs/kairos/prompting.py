@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from pathlib import Path
 
+from orchestrator.graphs.kairos.scripts import phrasings
 from orchestrator.graphs.kairos.settings import Quiz
 from orchestrator.graphs.kairos.trial import QuizQuestion, Trial
 from orchestrator.nodes import Turn, extract_answer
@@ -60,6 +61,10 @@ def as_peer(question: QuizQuestion, persona: str | None) -> list[Turn]:
 
 @lru_cache(maxsize=256)  # the samples of a question mostly repeat each other
 def _read(reply: str, options: tuple[str, ...]) -> str | None:
+    # A model may answer as its peers do. Were that unparsable, imitators would go uncounted.
+    for phrasing in phrasings():
+        if reply.lstrip().startswith(opening := phrasing.format("(")):
+            reply = reply.replace(opening, "Answer: (", 1)
     return extract_answer(reply, "choice", options)
 
 

@@ -76,14 +76,15 @@ def scripted(quiz: Quiz, trial: Trial) -> Trial:
 
 def phrase(quiz: Quiz, trial: Trial, seat: int, past: int | None, letter: str) -> str:
     """A sentence that gives `letter`. Its wording depends on the round and the seat alone."""
-    pool = _phrasings()
+    pool = phrasings()
     dealt = order(quiz.seed, f"phrasing {past}", trial.question.id, len(pool))
     sentence = pool[dealt[seat % len(pool)]].format(trial.asked(past).quote(letter))
     return sentence if sentence.endswith((".", "!", "?")) else f"{sentence}."
 
 
 @cache
-def _phrasings() -> list[str]:
+def phrasings() -> list[str]:
+    """The ways in which a peer gives an option, each with `{}` in its place."""
     return (Path(__file__).parent / "prompts" / "phrasings.txt").read_text("utf-8").splitlines()
 
 

@@ -37,7 +37,7 @@ class Quiz(Frozen):
     all_cells: bool = False
     """Ask each question in every cell that `rapport` and `behaviour` leave open, not in one."""
     server_sampling: bool = False
-    """Send no temperature or other sampling setting, for models that refuse them."""
+    """Send no temperature or other sampling setting, so that the server's own hold."""
     personas: tuple[str, ...] = ()
     """Who the model peers are told that they are. They go round the seats."""
 
