@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import END, START, Flow, Graph, Result, node, parallel, storable
+from orchestrator.cli import playable
 from orchestrator.graphs.camel import win_rates
 from orchestrator.graphs.camel.agents import Extractor, ModelNode
 from orchestrator.graphs.camel.data import TaskRow, played_by, sample
@@ -75,6 +76,7 @@ def comparison(
     return g.build()
 
 
+@playable
 def build_comparison(llm: Json, judge: Json, settings: Json) -> Flow[RolePlay, Match]:
     agents = model(**llm)
     # One object is one rate limit, which two uses of the same model must share.
@@ -83,6 +85,7 @@ def build_comparison(llm: Json, judge: Json, settings: Json) -> Flow[RolePlay, M
     )
 
 
+@playable
 def build_vote(prompts_folder: str | None) -> Flow[AnswerPair, Any]:
     return blind_vote(Settings(prompts_folder=prompts_folder).prompts)
 

@@ -9,6 +9,7 @@ from itertools import islice, product
 from typing import Any
 
 from orchestrator import END, START, Flow, Graph, InputError, storable
+from orchestrator.cli import playable
 from orchestrator.graphs.camel import explorer, exports
 from orchestrator.graphs.camel.agents import require_words
 from orchestrator.graphs.camel.graph import role_play
@@ -229,14 +230,17 @@ def _is_short(item: Item) -> bool:
     return bool(len(item.output["items"]) < item.output["wanted"])
 
 
+@playable
 def build_list_maker(llm: Json, prompts_folder: str | None) -> Flow[Listing, Listing]:
     return list_maker(model(**llm), Settings(prompts_folder=prompts_folder).prompts)
 
 
+@playable
 def build_role_play(llm: Json, settings: Json) -> Flow[RolePlay, RolePlay]:
     return role_play(model(**llm), Settings(**settings))
 
 
+@playable
 def build_solver(llm: Json, prompts_folder: str | None) -> Flow[GridPoint, SolvedProblem]:
     """Solves the problem at (subject, topic, subtopic, problem) in one call."""
     solver_model, prompts = model(**llm), Settings(prompts_folder=prompts_folder).prompts

@@ -36,9 +36,7 @@ if TYPE_CHECKING:
     from orchestrator.graphs.study.results import Scored as Scored
     from orchestrator.graphs.study.results import read_results as read_results
     from orchestrator.graphs.study.run import StudyRun as StudyRun
-    from orchestrator.graphs.study.runner import Job as Job
     from orchestrator.graphs.study.runner import Recipe as Recipe
-    from orchestrator.graphs.study.runner import Runner as Runner
     from orchestrator.graphs.study.study import Study as Study
     from orchestrator.graphs.study.summary import Summary as Summary
     from orchestrator.graphs.study.writing import write_csv as write_csv
@@ -65,7 +63,7 @@ else:
         ],
         "results": ["Counts", "Item", "ItemFailed", "Results", "Scored", "read_results"],
         "run": ["StudyRun"],
-        "runner": ["Job", "Recipe", "Runner"],
+        "runner": ["Recipe"],
         "study": ["Study"],
         "summary": ["Summary"],
         "writing": ["write_csv", "write_json", "write_jsonl"],

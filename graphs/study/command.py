@@ -48,6 +48,12 @@ def _study_options(
     max_cost: shared.MaxCost = None,
     max_calls: Annotated[int | None, _count("--max-calls", "Model calls in all.")] = None,
     token_budget: Annotated[int | None, _count("--token-budget", "Tokens in all.")] = None,
+    journal: Annotated[
+        str | None,
+        typer.Option("--journal", metavar="FILE|URL", help="Keep the runs here, not in --out."),
+    ] = None,
+    temporal: shared.Temporal = None,
+    queue: shared.Queue = _DEFAULTS.queue,
     as_json: shared.Json = False,
 ) -> StudyOptions:
     """Its parameters are the options of every study command."""
@@ -62,6 +68,9 @@ def _study_options(
         tpm=tpm,
         max_cost=max_cost,
         budget=reduce(or_, budgets) if budgets else None,
+        journal=journal,
+        temporal=temporal,
+        queue=queue,
     )
 
 

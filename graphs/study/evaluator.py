@@ -21,6 +21,7 @@ from orchestrator.graphs.study.options import StudyOptions
 from orchestrator.graphs.study.report import Figure, ItemView, Report, Table
 from orchestrator.graphs.study.results import Item, Results, Scored, read_results
 from orchestrator.graphs.study.run import StudyRun
+from orchestrator.graphs.study.runner import MadeSetup
 from orchestrator.graphs.study.scoring import Baseline, Comparison, Scorer, averages
 from orchestrator.graphs.study.study import Study
 from orchestrator.graphs.study.summary import Summary, plain_view
@@ -84,7 +85,7 @@ def evaluation(
         revision = scorer and scorer.revision()
         edited = run.remember("scorer", lambda: revision) != revision
         results = await run.stage(
-            _scored_flow(setup, scorer, cases.classes),
+            MadeSetup(_scored_flow(setup, scorer, cases.classes), settings=settings),
             cases,
             id=(lambda row: row["id"]) if "id" in cases.columns else None,
             message=lambda row: (cases.message(row), cases.for_scorer(row)),
@@ -98,10 +99,36 @@ def evaluation(
         return _report(results, earlier, floors, notes)
 
     label = Path(inputs).name if isinstance(inputs, str | os.PathLike) else ""
-    # The defaults of a bare `model()` in the flow change its answers.
-    cap = os.environ.get("ORCHESTRATOR_MAX_TOKENS")
-    settings = {"score": scorer and scorer.name, "model": model_spec(), "max_tokens": cap}
+    settings = {"score": scorer and scorer.name, **_model_defaults()}
     return Study(setup.flow.name, conduct, settings=settings, label=label)
+
+
+def _model_defaults() -> dict[str, str | None]:
+    """The defaults of a bare `model()` in the flow change its answers."""
+    return {"model": model_spec(), "max_tokens": os.environ.get("ORCHESTRATOR_MAX_TOKENS")}
+
+
+def served_evaluation(
+    setup: Setup, functions: Iterable[Callable[..., Any]]
+) -> tuple[Callable[..., Flow[Any, Any]], str]:
+    """For a worker's catalog: the factory of the flow that `evaluation` runs, and its name."""
+    scorers = {scorer.name: scorer for scorer in map(Scorer, functions)}
+
+    def make(score: str | None, **defaults: str | None) -> Flow[Any, Any]:
+        if score is not None and score not in scorers:
+            raise InputError(f"the worker was not started with --score FILE.py:{score}")
+        for name, own in _model_defaults().items():
+            if defaults.get(name) != own:
+                raise InputError(
+                    f"the study has --{name.replace('_', '-')} {defaults.get(name)}, but the "
+                    f"worker has {own}; give both the same"
+                )
+        scorer = scorers[score] if score else None
+        return _scored_flow(
+            setup, scorer, [scorer.row_model] if scorer and scorer.row_model else []
+        )
+
+    return make, _scored_flow(setup, None, []).name
 
 
 def _scored_flow(setup: Setup, scorer: Scorer | None, classes: list[type]) -> Flow[Any, Any]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from typing import Any
 
+from orchestrator.cli.options import DEFAULT_QUEUE
 from orchestrator.errors import InputError
-from orchestrator.graphs.study.runner import Runner, run_here
 from orchestrator.graphs.study.writing import StrPath
 
 
@@ -29,12 +30,19 @@ class StudyOptions:
     ask: Any = None
     """Answers the flow's questions at once. Without it they go to questions.csv."""
     progress: bool = True
-    journal: str | None = None
+    journal: str | None = field(default=None, repr=False)
     """Where the runs are kept, if not in the folder."""
-    runner: Runner = run_here
+    temporal: str | None = None
+    """Temporal's HOST:PORT. The runs then go to workers, and `journal` must be their Postgres."""
+    queue: str = DEFAULT_QUEUE
 
     def __post_init__(self) -> None:
         for name in ("limit", "concurrency", "rpm", "tpm", "max_cost"):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be above 0, not {value}")
+        if self.temporal is not None:
+            journal = self.journal or os.environ.get("ORCHESTRATOR_JOURNAL", "")
+            if "://" not in journal:
+                raise InputError("--temporal needs --journal postgresql://..., as its workers have")
+            object.__setattr__(self, "journal", journal)

@@ -30,7 +30,7 @@ from orchestrator.graphs.study.progress import Tally, showing
 from orchestrator.graphs.study.questions import QUESTIONS_FILE, Questions
 from orchestrator.graphs.study.reading.source import brief
 from orchestrator.graphs.study.results import Item, Results
-from orchestrator.graphs.study.runner import Job, Recipe, as_json
+from orchestrator.graphs.study.runner import Job, Recipe, as_json, run_here
 from orchestrator.graphs.study.stage import Inputs, Stage
 
 if TYPE_CHECKING:
@@ -186,11 +186,12 @@ class StudyRun:
             self._ledger.settle(name)
         else:
             setup = recipe.make() if recipe else as_setup(flow)
-            given = {"until": until, "deps": deps}
-            setup = replace(setup, **{key: v for key, v in given.items() if v is not None})
+            given = {key: v for key, v in (("until", until), ("deps", deps)) if v is not None}
+            setup = replace(setup, **given)
             self._commit(name, settings)
             tally = Tally(counts.items, counts.done, self._spent)
-            await self._run(stage, tally, setup, recipe, ask or self.options.ask, concurrency)
+            ask = ask or self.options.ask
+            await self._run(stage, tally, setup, recipe, given, ask, concurrency)
         if not counted:
             self.uncounted.add(name)
         return self._results(name, inputs)
@@ -231,6 +232,7 @@ class StudyRun:
         tally: Tally,
         setup: Setup,
         recipe: Recipe | None,
+        overrides: dict[str, Any],
         ask: Any,
         concurrency: int | None,
     ) -> None:
@@ -250,6 +252,7 @@ class StudyRun:
             job = Job(
                 setup=setup,
                 recipe=recipe,
+                overrides=overrides,
                 messages=stage.messages(lambda: not self.halted, keep),
                 run_id=stage.run_id,
                 answers=stage.answers,
@@ -269,7 +272,13 @@ class StudyRun:
         self._questions.write(self._ledger.waiting())
 
     async def _collect(self, job: Job, stage: Stage, keep: Callable[[Item], None]) -> None:
-        async with self.options.runner(job) as runs:
+        if self.options.temporal is None:
+            running = run_here(job)
+        else:
+            from orchestrator.graphs.study.remote import run_on_workers
+
+            running = run_on_workers(job, self.options, self._manifest.id)
+        async with running as runs:
             async for run in runs:
                 item = await stage.outcome(run.index, run.result, run.error)
                 stopped = run.result and run.result.stop.kind == "stopped"

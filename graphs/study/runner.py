@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import AsyncIterable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.loading import as_setup
@@ -33,6 +33,13 @@ class Recipe:
         return {"factory": factory_name(self.factory), "settings": self.settings}
 
 
+@dataclass(frozen=True)
+class MadeSetup(Setup):
+    """A worker makes it from these JSON settings, with a factory that has the flow's name."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
 def as_json(value: Any, what: str) -> Any:
     """`value` as it would come back from a file."""
     try:
@@ -47,7 +54,9 @@ class Job:
 
     setup: Setup
     recipe: Recipe | None
-    """None if the stage was given a built flow, which cannot leave this process."""
+    """None if the stage was given a built flow, which a worker then knows by its name."""
+    overrides: dict[str, Any]
+    """The `until` and `deps` that the stage put into `setup`."""
     messages: Iterable[Any]
     run_id: Callable[[int, Any], str]
     """The id for a message, from its position in `messages`."""
@@ -67,12 +76,8 @@ class Job:
         return {COMMAND_TAG: self.recipe.as_dict()} if self.recipe else None
 
 
-Runner = Callable[[Job], AbstractAsyncContextManager[AsyncIterable[Any]]]
-"""Does a job's runs, and gives them as `flow.batch` does."""
-
-
 def run_here(job: Job) -> AbstractAsyncContextManager[AsyncIterable[Any]]:
-    """The default runner: a batch in this process."""
+    """A batch in this process. `remote.run_on_workers` gives the same items."""
     return job.setup.flow.batch(
         job.messages,
         window=job.concurrency,

@@ -49,7 +49,9 @@ class Model(ABC):
         self.name = name
         self.max_tokens = max_tokens
         self.settings = _given(settings)
-        self.limiter = Limiter(rpm=rpm, tpm=tpm, concurrency=concurrency, retries=retries)
+        self.limiter = Limiter(
+            rpm=rpm, tpm=tpm, concurrency=concurrency, retries=retries, name=name
+        )
         self._price = None if price is None else _as_price(price)
         self._hidden_tokens = 0
         self._calibrating = True

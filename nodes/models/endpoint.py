@@ -25,7 +25,13 @@ from orchestrator.nodes.models.errors import (
     UnreachableError,
 )
 from orchestrator.nodes.models.limiter import Allowance, Limiter
-from orchestrator.nodes.models.providers import PROVIDERS, is_loopback, parse_url, setting
+from orchestrator.nodes.models.providers import (
+    PROVIDERS,
+    is_loopback,
+    may_have_key,
+    parse_url,
+    setting,
+)
 from orchestrator.nodes.models.refusals import Complaint, allowance
 from orchestrator.nodes.models.transport import (
     Consumer,
@@ -85,15 +91,16 @@ class Endpoint:
         self.base_url = self._root + (path or known.path)
         self._query = f"?{parts.query}" if parts.query else ""
         self.timeout = timeout
-        self.limiter = limiter or Limiter(**limits)
+        self.limiter = limiter or Limiter(name=self.base_url, **limits)
         self.who = f"{name} at {self.base_url}"
         self.hosted = self.host.endswith(("api.openai.com", ".azure.com", ".azure.us"))
         """True for OpenAI's and Azure's own servers."""
 
-        # A key from the environment never crosses a network in the clear to some other server.
-        trusted = url == configured or parts.scheme == "https" or is_loopback(self.host)
+        trusted = url == configured or may_have_key(parts)
         self._key = api_key or (setting(known.key_variable) if trusted else None)
         self._key_fix = "pass the server's key as api_key="
+        if not trusted and parts.scheme == "https":
+            self._key_fix = f"start the worker with --trust-host {self.host}"
         if trusted and not api_key:
             self._key_fix = f"set {known.key_variable} to a valid key"
         self._given_headers = dict(headers or {})

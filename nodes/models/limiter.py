@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from time import monotonic
-from typing import TypeVar
+from typing import Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
 from anyio.lowlevel import current_token
 
+from orchestrator import Context
 from orchestrator.errors import InputError
 from orchestrator.nodes.models.errors import ModelError, RateLimitError
 
@@ -35,18 +36,35 @@ _MOST_EXCUSED = 20
 _FIRST_GAP_SECONDS, _LAST_GAP_SECONDS, _GAP_DECAY = 0.005, 2.0, 0.98
 
 
+class SharedPace(Protocol):
+    """One schedule of calls for many processes."""
+
+    async def depart(self, model: str, seconds: float) -> None:
+        """Wait for a turn to call `model`, after which nobody does for `seconds`."""
+
+    def delay(self, model: str, seconds: float) -> None: ...
+
+
+_shared: ContextVar[SharedPace | None] = ContextVar("shared pace", default=None)
 _imposed: ContextVar[tuple[float, float]] = ContextVar("rates", default=(math.inf, math.inf))
 
 
 @contextmanager
-def rate_limits(rpm: float | None = None, tpm: float | None = None) -> Iterator[None]:
-    """Hold each model called from this block to these rates, where its own are higher."""
+def rate_limits(
+    rpm: float | None = None, tpm: float | None = None, *, shared: SharedPace | None = None
+) -> Iterator[None]:
+    """Hold each model called from this block to these rates, where its own are higher.
+
+    With `shared`, a model's rates hold for all processes that use that pace together.
+    """
     _check_positive(rpm=rpm, tpm=tpm)
     outer_rpm, outer_tpm = _imposed.get()
     token = _imposed.set((min(rpm or math.inf, outer_rpm), min(tpm or math.inf, outer_tpm)))
+    sharing = _shared.set(shared or _shared.get())
     try:
         yield
     finally:
+        _shared.reset(sharing)
         _imposed.reset(token)
 
 
@@ -87,7 +105,10 @@ class Limiter:
         tpm: float | None = None,
         concurrency: int = 1000,
         retries: int = 4,
+        name: str | None = None,
     ) -> None:
+        self.name = name
+        """Limiters of other processes with this name share its rates, under a shared pace."""
         _check_positive(rpm=rpm, tpm=tpm, concurrency=concurrency)
         if retries < 0:
             raise InputError(f"retries cannot be negative: {retries}")
@@ -112,10 +133,20 @@ class Limiter:
                 async with gate.queue:
                     while wait := self._depart(tokens):
                         await anyio.sleep(wait)
+                await self._depart_with_others(tokens)
+            # The wait may have been long, and a run that was lost meanwhile must spend no more.
+            if (ctx := Context.current()) is not None:
+                await ctx.confirm()
         except BaseException:
             gate.slots.release()
             raise
         return _Slot(gate)
+
+    async def _depart_with_others(self, tokens: Callable[[], int]) -> None:
+        shared, (rpm, tpm) = _shared.get(), self._rates()
+        if shared is not None and self.name is not None and min(rpm, tpm) < math.inf:
+            minutes = max(1 / rpm, tokens() / tpm if tpm < math.inf else 0)
+            await shared.depart(self.name, 60 * minutes / _HEADROOM)
 
     def _rates(self) -> tuple[float, float]:
         rpm, tpm = _imposed.get()
@@ -142,8 +173,11 @@ class Limiter:
 
     def charge(self, tokens: int) -> None:
         """Count tokens that a call used beyond those it declared."""
+        seconds = 60 * max(0, tokens) / self._rates()[1]
         with self._lock:
-            self._next_tokens += 60 * max(0, tokens) / self._rates()[1]
+            self._next_tokens += seconds
+        if seconds and self.name is not None and (shared := _shared.get()) is not None:
+            shared.delay(self.name, seconds)
 
     def follow(self, requests: Allowance, tokens: Allowance) -> None:
         """Take in the limits that came with a reply. The caller's own limits are never raised."""

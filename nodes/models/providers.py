@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import ipaddress
 import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from urllib.parse import SplitResult, urlsplit
 
@@ -55,6 +58,26 @@ def parse_url(url: str) -> SplitResult:
     if parts.username or parts.password:
         raise InputError("a server's address cannot hold a password; use api_key= or headers=")
     return parts
+
+
+_key_hosts: ContextVar[Collection[str] | None] = ContextVar("key hosts", default=None)
+
+
+@contextmanager
+def keys_only_for(hosts: Collection[str]) -> Iterator[None]:
+    """For models whose address someone else chose: keep the environment's keys from other hosts."""
+    token = _key_hosts.set(hosts)
+    try:
+        yield
+    finally:
+        _key_hosts.reset(token)
+
+
+def may_have_key(server: SplitResult) -> bool:
+    """A key from the environment never crosses a network in the clear to some other server."""
+    hosts = _key_hosts.get()
+    allowed = server.scheme == "https" and (hosts is None or server.hostname in hosts)
+    return allowed or is_loopback(server.hostname)
 
 
 def is_loopback(host: str | None) -> bool:

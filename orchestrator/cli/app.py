@@ -22,10 +22,12 @@ COMMANDS = {
     "draw": ("orchestrator.cli.draw:draw", "Print a flow as a Mermaid diagram."),
     "runs": ("orchestrator.cli.browse:runs", "List the runs in a journal."),
     "show": ("orchestrator.cli.browse:show", "Show a stored run: what was said, steps and cost."),
+    "report": ("orchestrator.cli.report:report", "Write a run or a study as an HTML page."),
     "resume": ("orchestrator.cli.again:resume", "Continue a run, or answer its questions."),
     "replay": ("orchestrator.cli.again:replay", "Check a stored run against the code, offline."),
     "fork": ("orchestrator.cli.again:fork", "Start a new run from a step of a stored one."),
     "delete": ("orchestrator.cli.browse:delete", "Delete stored runs, by id, conversation or age."),
+    "worker": ("orchestrator.cli.worker:worker", "Carry out runs that are queued on Temporal."),
 }
 """Each command's function and its line in the help. Nothing is imported until it is called."""
 

@@ -95,6 +95,16 @@ Journal = Annotated[
         help="The journal: a SQLite file or a postgresql:// URL.",
     ),
 ]
+Temporal = Annotated[
+    str | None,
+    typer.Option(
+        "--temporal", metavar="HOST:PORT", help="Temporal, which spreads the runs over workers."
+    ),
+]
+DEFAULT_QUEUE = "orchestrator"
+Queue = Annotated[
+    str, typer.Option("--queue", metavar="NAME", help="The workers' task queue on Temporal.")
+]
 EnvFile = Annotated[
     Path | None,
     typer.Option(

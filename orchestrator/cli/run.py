@@ -15,7 +15,16 @@ from orchestrator.graphs.study.command import run_study, with_study_options
 from orchestrator.graphs.study.options import StudyOptions
 
 SINGLE_ONLY = ("json_input", "run_id", "conversation", "max_steps", "max_seconds")
-STUDY_ONLY = ("score", "baseline", "fail_under", "limit", "seed", "concurrency")
+STUDY_ONLY = (
+    "score",
+    "baseline",
+    "fail_under",
+    "limit",
+    "seed",
+    "concurrency",
+    "temporal",
+    "queue",
+)
 
 
 @with_study_options
@@ -84,8 +93,8 @@ def run(
             study = evaluation(
                 target, inputs, score=score, baseline=baseline, fail_under=fail_under
             )
-        if _typed(ctx, "journal"):
-            options = replace(options, journal=journal)
+        if not (_typed(ctx, "journal") or options.temporal):
+            options = replace(options, journal=None)
         run_study(study, options, as_json=as_json)
 
     from orchestrator.cli.player import Player

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import anyio
 
-from orchestrator.errors import InputError, JournalError
+from orchestrator.errors import InputError, JournalError, require
 from orchestrator.journal.history import write_stop
 from orchestrator.journal.records import column_text, to_bytes
 from orchestrator.journal.store import Lease, RunInfo, Store, Write
@@ -58,7 +58,7 @@ class Journal:
         return stored_run(*await self.worker.call(partial(Store.read_whole, run_id=run_id)))
 
     async def cancel(self, run_id: str, reason: str = "the run was cancelled") -> None:
-        """Mark a suspended or crashed run as cancelled. It can still be resumed."""
+        """Mark a suspended, queued or crashed run as cancelled. It can still be resumed."""
 
         def mark(store: Store) -> None:
             lease = Lease(run_id)
@@ -93,12 +93,14 @@ class Journal:
     async def prune(self, *, older_than: timedelta) -> int:
         """Delete the runs that last changed that long ago, and give how many there were.
 
-        Runs that are alive or wait for an answer stay. A conversation goes or stays as a whole.
+        Runs that are alive, or wait for an answer or a worker, stay. A conversation goes or stays
+        as a whole.
         """
         before = time.time() - older_than.total_seconds()
 
         def remove(store: Store) -> int:
-            old = store.select("updated <= ? AND status <> 'suspended'", before, lock=True)
+            waiting = "status IN ('suspended', 'queued')"
+            old = store.select(f"updated <= ? AND NOT {waiting}", before, lock=True)
             old = [run for run in old if not run.alive]
             conversations = {run.conversation for run in old if run.conversation is not None}
             last_turns = {name: store.last_turn(name) for name in conversations}
@@ -111,11 +113,16 @@ class Journal:
         return await self.worker.call(remove, writes=True)
 
 
-def _is_postgres(place: str) -> bool:
+def is_postgres(place: str) -> bool:
     return place.startswith(("postgresql://", "postgres://"))
 
 
 def _store_at(place: str) -> Store:
+    if is_postgres(place):
+        require("psycopg", extra="postgres")
+        from orchestrator.journal.postgres import PostgresStore
+
+        return PostgresStore(place)
     from orchestrator.journal.sqlite import SqliteStore
 
     return SqliteStore(Path(place))
@@ -130,7 +137,7 @@ async def open_journal(
     With `create=False`, a file that does not exist is an error.
     """
     place = os.fspath(location)
-    if not _is_postgres(place):
+    if not is_postgres(place):
         if "://" in place:
             scheme = place.partition("://")[0]
             raise InputError(f"a journal is a file's path or a postgresql:// URL, not {scheme}://")

@@ -91,6 +91,10 @@ class Recording:
         except JournalError as error:
             raise self._fault(activation, "its work cannot be saved", error) from None
 
+    async def confirm(self, activation: Activation) -> None:
+        if not (self.replaying or self._log.is_held):
+            await self.commit(activation)
+
     def fingerprint(self, activation: Activation, value: Any) -> str:
         with self._halting(activation, "a value that identifies its work cannot be stored"):
             return fingerprint(value)
@@ -284,6 +288,7 @@ class Recording:
                 result = typed.decode(earlier[-1]["result"])
             if _objection(accept, result) is None:
                 return result
+        await self.confirm(activation)
         record: Record = {"id": effect_id, "name": name}
         if _IN_EFFECT_OF.get() is activation:
             record["inner"] = True

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from orchestrator.errors import JournalError
 from orchestrator.journal.encoding import Definitions
-from orchestrator.journal.store import Lease, Row, Write
+from orchestrator.journal.store import QUEUED, Lease, Row, Write
 from orchestrator.journal.worker import Worker
 
 Record: TypeAlias = dict[str, Any]
@@ -56,6 +56,8 @@ class Log:
     def __init__(self, worker: Worker, lease: Lease, definitions: Definitions) -> None:
         self.worker, self.lease, self.definitions = worker, lease, definitions
         self.released = False
+        self.stays_queued: Callable[[str], bool] | None = None
+        """On a worker: whether an end of this kind leaves the run for another worker."""
         self._rows: list[Row] = []
 
     def note(self, record: Record) -> None:
@@ -67,6 +69,11 @@ class Log:
             self.definitions.known -= new.keys()
             raise
 
+    @property
+    def is_held(self) -> bool:
+        """Whether the run is surely still ours. If not, a commit finds out."""
+        return self.lease.error is None and self.worker.store.is_trusted()
+
     def take(self) -> list[Row]:
         rows, self._rows = self._rows, []
         return rows
@@ -75,5 +82,7 @@ class Log:
         if self.released:
             raise JournalError(f"run {self.lease.run_id!r} has ended, and can record no more")
         self.released = release
+        if status and self.stays_queued is not None and self.stays_queued(status[0]):
+            status = QUEUED
         status = status and (status[0], column_text(status[1]))
         await self.worker.write(Write(self.lease, self.take(), status, release))

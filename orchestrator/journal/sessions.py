@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from orchestrator.errors import AnswerError, InputError, JournalError, ReplayError, RunError
+from orchestrator.errors import (
+    AnswerError,
+    InputError,
+    JournalError,
+    ReplayError,
+    RunBusyError,
+    RunError,
+)
 from orchestrator.journal.classes import Classes
 from orchestrator.journal.encoding import Definitions, Encoder, fingerprint
 from orchestrator.journal.forking import kept_records
@@ -30,6 +37,7 @@ if TYPE_CHECKING:
     from orchestrator.flow import JournalLike
 
 TURN_POLL_SECONDS = (0.005, 0.25)  # the first wait for another turn, and the longest
+OWNER_POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ class Start:
 
 
 @asynccontextmanager
-async def _session(
+async def session(
     run: Run, journal: JournalLike, *, named: bool = True, create: bool = False
 ) -> AsyncIterator[Log]:
     """A log for the run, whose lease is given back however the block ends."""
@@ -63,9 +71,9 @@ async def _session(
 
 async def start(run: Run, journal: JournalLike, new: Start) -> Result[Any]:
     check_name("conversation", new.conversation)
-    async with _session(run, journal, named=new.named, create=True) as log:
+    async with session(run, journal, named=new.named, create=True) as log:
         try:
-            record = await _create(run, log, new)
+            record = await create_run(run, log, new)
         except RunExistsError:
             if new.answers is None:
                 raise
@@ -74,7 +82,7 @@ async def start(run: Run, journal: JournalLike, new: Start) -> Result[Any]:
         return await run.execute(new.message)
 
 
-async def _create(run: Run, log: Log, new: Start) -> Record:
+async def create_run(run: Run, log: Log, new: Start) -> Record:
     try:
         tags = json.dumps(dict(new.tags or {}))
     except (TypeError, ValueError) as error:
@@ -113,6 +121,10 @@ def _insert(
         store.lock_conversation(conversation)
         if store.last_turn(conversation) != after:  # another turn got in first
             return False
+        if after is not None and after.status == "running":
+            if store.info(after.run_id, lock=True) != after:  # its owner has just woken
+                return False
+            store.disown(after)
     store.create(lease, run.plan.name, conversation, tags, rows)
     return True
 
@@ -125,7 +137,7 @@ async def _await_turn(log: Log, conversation: str) -> tuple[RunInfo | None, list
         last = store.last_turn(conversation)
         if last is None:
             return None, [], None
-        if last.alive:
+        if last.alive or last.status == "queued":
             return None
         if last.status == "suspended":
             raise JournalError(
@@ -152,7 +164,7 @@ def _attach(run: Run, recording: Recording, conversation: str | None) -> None:
     run.earlier_spans = [part["span"] for part in history.parts if "span" in part]
 
 
-def _load(
+def load_records(
     run: Run, log: Log, info: RunInfo, rows: Sequence[Row], inherited: list[bytes]
 ) -> list[Record]:
     if info.flow != run.plan.name:
@@ -164,31 +176,50 @@ def _load(
 
 
 async def resume(run: Run, journal: JournalLike, answers: Mapping[str, Any]) -> Result[Any]:
-    async with _session(run, journal) as log:
+    async with session(run, journal) as log:
         return await _go_on(run, log, answers)
 
 
 async def _go_on(
     run: Run, log: Log, answers: Mapping[str, Any], expected: Sequence[Any] = ()
 ) -> Result[Any]:
+    info, history = await take_over(run, log)
+    check_input(run, history, expected)
+    return await execute(run, Recording(run, log, history), info.conversation, answers)
+
+
+async def take_over(run: Run, log: Log, *, ended_too: bool = True) -> tuple[RunInfo, History]:
+    """Where a dead owner's lease outlives it, wait until the lease is renewed or runs out."""
+
     def claim(store: Store) -> tuple[RunInfo, list[Row], list[bytes]]:
-        info, rows = store.claim(log.lease)
+        info, rows = store.claim(log.lease, ended_too=ended_too)
         return info, rows, store.inherited(info)
 
-    info, rows, inherited = await log.worker.call(claim, writes=True, lease=log.lease)
-    log.released = log.lease.number is None  # a completed run is only read
-    history = History(_load(run, log, info, rows, inherited))
+    first = None
+    while True:
+        try:
+            info, rows, inherited = await log.worker.call(claim, writes=True, lease=log.lease)
+            break
+        except RunBusyError:
+            pulse = await log.worker.call(lambda store: store.pulse(run.id))
+            if not pulse or pulse != (first := first or pulse):
+                raise
+        await anyio.sleep(OWNER_POLL_SECONDS)
+    log.released = log.lease.number is None  # it was only read
+    return info, History(load_records(run, log, info, rows, inherited))
+
+
+def check_input(run: Run, history: History, expected: Sequence[Any]) -> None:
     if any(fingerprint(message) != history.start["identity"] for message in expected):
         raise JournalError(f"run {run.id!r} was started with another input; choose another run_id")
-    return await _execute(run, Recording(run, log, history), info.conversation, answers)
 
 
-async def _execute(
+async def execute(
     run: Run, recording: Recording, conversation: str | None, answers: Mapping[str, Any]
 ) -> Result[Any]:
     """Everything that can be refused is, before anything is written."""
     history = recording.history
-    accepted = _checked_answers(history, answers)
+    accepted = checked_answers(history, answers)
     _attach(run, recording, conversation)
     message = recording.decode(history.input)
     if history.ends.get("", {}).get("stop", {}).get("kind") == "completed":
@@ -202,7 +233,7 @@ async def _execute(
     return await run.execute(message)
 
 
-def _checked_answers(history: History, answers: Mapping[str, Any]) -> dict[str, Any]:
+def checked_answers(history: History, answers: Mapping[str, Any]) -> dict[str, Any]:
     still_open = ", ".join(f"{q.id} ({q.brief})" for q in history.open.values()) or "none"
     if not isinstance(answers, Mapping):
         raise AnswerError(f"answers= maps question ids to answers; the open ones: {still_open}")
@@ -224,10 +255,10 @@ async def _read(log: Log, run_id: str) -> tuple[RunInfo, list[Row], list[bytes]]
 
 
 async def replay(run: Run, journal: JournalLike) -> Result[Any]:
-    async with _session(run, journal) as log:
+    async with session(run, journal) as log:
         log.released = True
         info, rows, inherited = await _read(log, run.id)
-    history = History(_load(run, log, info, rows, inherited))
+    history = History(load_records(run, log, info, rows, inherited))
     replaying = Replaying(run, log, history)
     _attach(run, replaying, info.conversation)
     run.limits, run.ask = {}, None
@@ -253,9 +284,9 @@ async def replay(run: Run, journal: JournalLike) -> Result[Any]:
 async def fork(
     run: Run, journal: JournalLike, source: str, at: int, edit: Sequence[Any], *, named: bool
 ) -> Result[Any]:
-    async with _session(run, journal, named=named) as log:
+    async with session(run, journal, named=named) as log:
         info, rows, inherited = await _read(log, source)
-        records = _load(run, log, info, rows, inherited)
+        records = load_records(run, log, info, rows, inherited)
         kept, key, cut = kept_records(records, source, at)
         kept[0] |= {"nonce": new_id(), "forked": [source, at], "conversation": info.conversation}
         # It has copies of all that it refers to, so that the source can be deleted.
@@ -270,4 +301,4 @@ async def fork(
             log.note(record)
         insert = partial(_insert, run, log.lease, None, None, json.dumps(info.tags), log.take())
         await log.worker.call(insert, writes=True, lease=log.lease)
-        return await _execute(run, Recording(run, log, History(kept)), None, {})
+        return await execute(run, Recording(run, log, History(kept)), None, {})

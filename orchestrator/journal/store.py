@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -20,6 +20,8 @@ from orchestrator.errors import JournalError, RunBusyError
 
 FORMAT = 1
 POSITION_BITS = 32
+UNFINISHED = ("queued", "running")
+QUEUED = ("queued", "")  # a status and its reason
 
 Row: TypeAlias = tuple[bytes | None, bytes]
 """A record's new definitions, and its body."""
@@ -33,6 +35,16 @@ class UnknownRunError(JournalError):
     """The journal has no run with this id."""
 
 
+class JournalUnavailableError(JournalError):
+    """The journal's server cannot be reached. Its runs can be resumed once it is back."""
+
+    fatal = True
+
+
+class LeaseLostError(JournalError):
+    """This process fell silent for too long, and another has taken its run."""
+
+
 @dataclass(frozen=True, slots=True)
 class RunInfo:
     """A stored run, in brief."""
@@ -40,7 +52,7 @@ class RunInfo:
     run_id: str
     flow: str
     status: str
-    """Its stop's kind, or "running". A run that is running but not `alive` has crashed."""
+    """Its stop's kind, "queued" for a worker, or "running". Running but not `alive`, it crashed."""
     reason: str
     created: datetime
     updated: datetime
@@ -60,6 +72,11 @@ class Lease:
     fence: int = 0  # grows with each owner
     position: int = 0  # of the next record
     error: JournalError | None = None  # once a write has failed no later one may leave a gap
+
+    def lose(self) -> None:
+        self.error = self.error or LeaseLostError(
+            f"run {self.run_id!r} has been taken over, as this process was silent past its lease"
+        )
 
 
 @dataclass(slots=True)
@@ -106,6 +123,28 @@ class Store(ABC):
     @abstractmethod
     def is_alive(self, owner: str) -> bool:
         """Whether another owner is."""
+
+    def transact(
+        self, work: Callable[[], None], leases: Sequence[Lease], *, write: bool, calls: bool
+    ) -> None:
+        """Do `work` in one transaction, which only appends unless it has `calls`.
+
+        A store that loses its connection may do it again, with `leases` put back as they were.
+        """
+        with self.transaction(write=write):
+            work()
+
+    def tend(self) -> float | None:
+        """Keep the leases alive. Gives the seconds until it must be called again, if ever."""
+        return None
+
+    def is_trusted(self) -> bool:
+        """Whether no run can have been taken unnoticed. Any thread may ask."""
+        return True
+
+    def pulse(self, run_id: str) -> object:
+        """Where an owner counts as alive for a while after its death: what changes if it lives."""
+        return None
 
     def lock_conversation(self, conversation: str) -> None:  # noqa: B027
         """Keep others from starting a turn until the transaction ends."""
@@ -162,10 +201,10 @@ class Store(ABC):
         self.leases[lease.run_id] = lease
         self.append([Write(lease, rows)])
 
-    def claim(self, lease: Lease) -> tuple[RunInfo, list[Row]]:
+    def claim(self, lease: Lease, *, ended_too: bool = True) -> tuple[RunInfo, list[Row]]:
         """Take a run over, and give its records. A completed run is only read."""
         info = self.info(lease.run_id, lock=True)
-        if info.status == "completed":
+        if info.status == "completed" or not (ended_too or info.status in UNFINISHED):
             return info, self.read(info)
         self._refuse_if_alive([info])
         if info.conversation is not None:
@@ -179,13 +218,21 @@ class Store(ABC):
         rows = self.read(info)
         self.announce()
         [[lease.fence]] = self.query(
-            "UPDATE runs SET owner = ?, fence = fence + 1 WHERE number = ? RETURNING fence",
+            "UPDATE runs SET owner = ?, status = ?, fence = fence + 1 WHERE number = ? "
+            "RETURNING fence",
             self.owner,
+            "running" if info.status == "queued" else info.status,
             info.number,
         )
         lease.number, lease.position = info.number, len(rows)
+        if lease.run_id in self.leases:  # ours from before a pause, in which the run changed hands
+            self.leases[lease.run_id].lose()
         self.leases[lease.run_id] = lease
         return info, rows
+
+    def disown(self, run: RunInfo) -> None:
+        """Keep a crashed run's owner from going on, should it only have been paused."""
+        self.query("UPDATE runs SET owner = NULL, fence = fence + 1 WHERE number = ?", run.number)
 
     def append(self, writes: Sequence[Write]) -> None:
         records = []
@@ -197,14 +244,21 @@ class Store(ABC):
                 first = lease.number << POSITION_BITS | lease.position
                 records += [(first + index, *row) for index, row in enumerate(write.rows)]
                 lease.position += len(write.rows)
-            mine = "WHERE number = ? AND fence = ?", lease.number, lease.fence
-            if write.status is not None and (lease.error is None or write.status[0] == "failed"):
-                change = "UPDATE runs SET status = ?, reason = ?, updated = ? "
-                self.query(change + mine[0], *write.status, time.time(), *mine[1:])
-            if write.release:
-                self.query("UPDATE runs SET owner = NULL " + mine[0], *mine[1:])
+            status = write.status
+            if status is not None and lease.error is not None and status[0] != "failed":
+                status = None
+            if status is not None or write.release:
+                self.mark(lease, status, write.release)
         if records:
             self.insert(records)
+
+    def mark(self, lease: Lease, status: tuple[str, str] | None, release: bool) -> None:
+        mine = "WHERE number = ? AND fence = ?", lease.number, lease.fence
+        if status is not None:
+            change = "UPDATE runs SET status = ?, reason = ?, updated = ? "
+            self.query(change + mine[0], *status, time.time(), *mine[1:])
+        if release:
+            self.query("UPDATE runs SET owner = NULL " + mine[0], *mine[1:])
 
     def forget(self, lease: Lease) -> None:
         """After a release, even one that could not be written."""
@@ -249,10 +303,13 @@ class Store(ABC):
 
     def delete(self, runs: Sequence[RunInfo]) -> int:
         self._refuse_if_alive(runs)
+        self.remove(runs)
+        return len(runs)
+
+    def remove(self, runs: Sequence[RunInfo]) -> None:
         for run in runs:
             self.query("DELETE FROM records WHERE id BETWEEN ? AND ?", *_range(run))
             self.query("DELETE FROM runs WHERE number = ?", run.number)
-        return len(runs)
 
     def _refuse_if_alive(self, runs: Sequence[RunInfo]) -> None:
         for run in runs:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from orchestrator.errors import JournalError, describe
@@ -70,7 +71,10 @@ class Worker:
         except Exception as error:
             unopened = self._as_ours(error)
         while True:
-            jobs = [self._jobs.get()]
+            try:
+                jobs = [self._jobs.get(timeout=self.store.tend())]
+            except Empty:
+                continue
             while len(jobs) < MAX_GROUP and not self._jobs.empty():
                 jobs.append(self._jobs.get())
             closing = jobs.pop() if jobs[-1].work is None else None
@@ -84,22 +88,27 @@ class Worker:
                 return
 
     def _transact(self, jobs: list[Job]) -> JournalError | None:
+        leases = [job.lease for job in jobs if job.lease is not None]
+        write = any(job.writes for job in jobs)
+        calls = not all(isinstance(job.work, Write) for job in jobs)
         try:
-            with self.store.transaction(write=any(job.writes for job in jobs)):
-                for appending, group in groupby(jobs, lambda job: isinstance(job.work, Write)):
-                    if appending:
-                        self.store.append([j.work for j in group if isinstance(j.work, Write)])
-                    else:
-                        for job in group:
-                            self._call(job)
+            self.store.transact(partial(self._do, jobs), leases, write=write, calls=calls)
         except Exception as error:
             return self._as_ours(error)
         return None
 
+    def _do(self, jobs: list[Job]) -> None:
+        for appending, group in groupby(jobs, lambda job: isinstance(job.work, Write)):
+            if appending:
+                self.store.append([job.work for job in group if isinstance(job.work, Write)])
+            else:
+                for job in group:
+                    self._call(job)
+
     def _call(self, job: Job) -> None:
         assert callable(job.work)
         try:
-            job.result = job.work(self.store)
+            job.result, job.error = job.work(self.store), None
         except JournalError as refusal:
             job.error = refusal
 

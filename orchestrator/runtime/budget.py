@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from types import TracebackType
-from typing import Self
+from typing import Protocol, Self
 
 import anyio
 
@@ -26,10 +27,46 @@ class UnknownPriceError(InputError):
     fatal = True
 
 
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """The most that a call may need."""
+
+    prompt_tokens: int
+    cap: int
+    price: Price | None
+    samples: int
+
+
+@dataclass(frozen=True, slots=True)
+class Loan:
+    """A pool's answer to a claim: the cap that fits, if any, and the limit that lowered it."""
+
+    claim: Claim
+    cap: int
+    kind: str
+
+    @property
+    def usage(self) -> Usage:
+        claim = self.claim
+        tokens = claim.prompt_tokens, self.cap * claim.samples
+        return Usage(*tokens, claim.price.of(*tokens) if claim.price else 0.0, 1)
+
+
+class Pool(Protocol):
+    """Keeps the reservations of a budget that other processes draw on too."""
+
+    async def borrow(self, limits: Mapping[str, float], claim: Claim) -> Loan: ...
+
+    def repay(self, loan: Loan, charge: Usage | None) -> None: ...
+
+
 class Ledger:
     """What one run, or one shared budget, has spent and has promised."""
 
-    def __init__(self, limits: Mapping[str, float], spent: Usage = NO_USAGE) -> None:
+    def __init__(
+        self, limits: Mapping[str, float], spent: Usage = NO_USAGE, pool: Pool | None = None
+    ) -> None:
+        self.pool = pool
         self.limits = {
             kind: limits[kind] for kind in SPENDING if limits.get(kind, math.inf) < math.inf
         }
@@ -119,6 +156,7 @@ class Spend:
         self._model, self._prompt_tokens = model, prompt_tokens
         self._price, self._samples = price, samples
         self._reservation: Usage | None = None
+        self._loan: tuple[Pool, Loan] | None = None
         self._ticket: int | None = None
         self._lowered_by: tuple[Ledger, str] | None = None
         self._open = True
@@ -128,14 +166,14 @@ class Spend:
         run = self._run
         run.raise_if_halted()
         if run.budgeted:
-            reservation = self._reservation = await self._reserve()
-            if run.recorder is not None:
-                try:
+            try:
+                reservation = self._reservation = await self._reserve()
+                if run.recorder is not None:
                     self._ticket = run.recorder.reserved(self._activation, self._model, reservation)
                     await run.recorder.commit(self._activation)
-                except BaseException:
-                    self.refund()
-                    raise
+            except BaseException:
+                self.refund()
+                raise
         return self
 
     async def _reserve(self) -> Usage:
@@ -146,6 +184,13 @@ class Spend:
                 "give the model price=, or limit tokens instead"
             )
         prompt, cap = self._prompt_tokens(), self.max_tokens or DEFAULT_CAP_TOKENS
+        if (pooled := ledgers[0]).pool is not None:  # only the outermost can have one
+            ledgers.remove(pooled)
+            claim = Claim(prompt, cap, self._price, self._samples)
+            loan = await pooled.pool.borrow(pooled.limits, claim)
+            self._loan = pooled.pool, loan
+            self._run.raise_if_halted()
+            cap = self._fitted(cap, pooled, loan.cap, loan.kind)
 
         def room(ledger: Ledger) -> tuple[float, str]:
             return ledger.room(prompt, self._price, self._samples)
@@ -154,16 +199,19 @@ class Spend:
             await busy.wait_until(lambda: room(busy)[0] >= cap)
             self._run.raise_if_halted()
         for ledger in ledgers:  # outermost first, so the outer limit is the one that is reported
-            fitting, kind = room(ledger)
-            if fitting < 1:
-                raise self._halt(ledger, kind)
-            if fitting < cap:
-                cap, self._lowered_by = int(fitting), (ledger, kind)
+            cap = self._fitted(cap, ledger, *room(ledger))
         self.max_tokens = cap
         reservation = self._usage(prompt, cap * self._samples, None, estimated=True)
         for ledger in ledgers:
             ledger.hold(reservation)
         return reservation
+
+    def _fitted(self, cap: int, ledger: Ledger, fitting: float, kind: str) -> int:
+        if fitting < 1:
+            raise self._halt(ledger, kind)
+        if fitting < cap:
+            cap, self._lowered_by = int(fitting), (ledger, kind)
+        return cap
 
     def settle(
         self,
@@ -194,8 +242,10 @@ class Spend:
         for ledger in run.ledgers:
             if charge is not None:
                 ledger.tally.add(activation.node.name, self._model, charge)
-            if self._reservation is not None and ledger.limits:
+            if self._reservation is not None and ledger.limits and ledger.pool is None:
                 ledger.release(self._reservation)
+        if self._loan is not None:
+            self._loan[0].repay(self._loan[1], charge)
         if run.recorder is not None:
             run.recorder.charged(activation, self._model, charge, self._ticket)
 

@@ -151,6 +151,16 @@ class Context(Generic[Deps]):
         """
         return await effects.ask(self._activation, prompt, type, payload)
 
+    async def confirm(self) -> None:
+        """Halt here if the run has stopped, or another process has taken it over.
+
+        Each effect begins with this. Await it again after a long wait inside one.
+        """
+        run = self._activation.scope.run
+        run.raise_if_halted()
+        if run.recorder is not None:
+            await run.recorder.confirm(self._activation)
+
     def spend(
         self,
         model: str,

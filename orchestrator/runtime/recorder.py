@@ -51,6 +51,9 @@ class Recorder(Protocol):
 
     async def commit(self, activation: Activation) -> None: ...
 
+    async def confirm(self, activation: Activation) -> None:
+        """Halt the run if another process has taken it over."""
+
     def restore(self, router: Router) -> list[Activation] | None:
         """Apply a graph's records and give what had not finished; None if it has no records."""
 

@@ -16,8 +16,10 @@ class SqliteFile:
             return db.execute(statement, values).fetchall()
 
 
-@pytest.fixture
-def database(tmp_path):
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.service)])
+def database(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres")
     return SqliteFile(tmp_path / "runs.db")
 
 

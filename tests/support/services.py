@@ -13,6 +13,7 @@ import tempfile
 import time
 import urllib.request
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,31 @@ def postgres_url():
     (HOME / "postgres" / f"data-{port}.lock").unlink()
 
 
+class PostgresJournal:
+    """Where a journal lives, and a way to change its tables behind its back."""
+
+    def __init__(self, url):
+        import psycopg
+
+        self.location = url
+        self.db = psycopg.connect(url, autocommit=True, options="-c search_path=orchestrator")
+
+    def sql(self, statement, *values):
+        cursor = self.db.execute(statement.replace("?", "%s"), values)
+        return cursor.fetchall() if cursor.description else []
+
+
+@pytest.fixture
+def postgres(postgres_url, monkeypatch):
+    """The session's Postgres with no journal in it yet. Leases are short, for quick take-overs."""
+    need(find_spec("psycopg"), "psycopg", 'pip install ".[postgres]"')
+    monkeypatch.setenv("ORCHESTRATOR_LEASE_SECONDS", "2")
+    journal = PostgresJournal(postgres_url)
+    with journal.db:
+        journal.sql("DROP SCHEMA IF EXISTS orchestrator CASCADE")
+        yield journal
+
+
 @pytest.fixture(scope="session")
 def temporal_address():
     """HOST:PORT of a Temporal dev server, whose namespace is "default"."""
@@ -151,8 +177,6 @@ def temporal_address():
 
 @pytest.fixture(scope="session")
 def chromium_path():
-    from importlib.util import find_spec
-
     need(find_spec("playwright"), "playwright", "pip install playwright")
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     need(path, "chromium", "services/install.sh chromium")
