@@ -267,6 +267,11 @@ class Flow(Node, Generic[In, Out]):
         """A new networkx graph of it, whose nodes are names."""
         return drawing.to_networkx(self.topology())
 
+    def _repr_html_(self) -> str:
+        from orchestrator.report import flow_html
+
+        return flow_html(self.topology())
+
     def __repr__(self) -> str:
         return f"<flow {self.name}>"
 

@@ -10,6 +10,7 @@ from orchestrator.graphs.study.intervals import Estimate
 from orchestrator.graphs.study.questions import QUESTIONS_FILE
 from orchestrator.graphs.study.report import Bars, Cell, Format, Matrix, Section, Table
 from orchestrator.graphs.study.summary import Summary
+from orchestrator.wording import figure, interval
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -22,9 +23,7 @@ def print_summary(summary: Summary) -> None:
     out, report = console(), summary.report
     out.print(printable(summary.title), style="bold")
     if report.headline:
-        rows = [
-            [figure.label, *_headline(figure.value, figure.format)] for figure in report.headline
-        ]
+        rows = [[one.label, *_headline(one.value, one.format)] for one in report.headline]
         headline = table("", "value", "95% interval", "n", right=("value", "n"))
         headline.show_header = any(row[2] or row[3] for row in rows)
         for row in rows:
@@ -75,27 +74,14 @@ def _headline(value: Cell, format: Format) -> list[str]:
 
 
 def _interval(estimate: Estimate, format: Format) -> str:
-    if estimate.low is None or estimate.high is None:
-        return ""
-    return f"{_text(estimate.low, format)} to {_text(estimate.high, format)}"
+    return interval(estimate.low, estimate.high, format)
 
 
 def _text(cell: Cell, format: Format) -> str:
-    match cell:
-        case None:
-            return "n/a"
-        case Estimate():
-            interval = _interval(cell, format)
-            return _text(cell.value, format) + (f" ({interval})" if interval else "")
-        case bool():
-            return "yes" if cell else "no"
-        case int():
-            return f"{cell:,}"
-        case float() if format == "percent":
-            return f"{cell:.1%}"
-        case float():
-            return f"{cell:.2g}" if 0 < abs(cell) < 0.1 else f"{cell:,.2f}"
-    return str(cell)
+    if not isinstance(cell, Estimate):
+        return figure(cell, format)
+    bounds = _interval(cell, format)
+    return figure(cell.value, format) + (f" ({bounds})" if bounds else "")
 
 
 def _as_table(section: Section) -> Table:

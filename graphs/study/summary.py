@@ -1,4 +1,4 @@
-"""The files that a study writes at its end: summary.json, the report's data and results.csv."""
+"""The files that a study writes at its end: summary.json, the report and results.csv."""
 
 from __future__ import annotations
 
@@ -66,6 +66,8 @@ def publish(
     run: StudyRun, title: str, report: Report, about: dict[str, Any], usage: Usage
 ) -> Summary:
     """Write the files. summary.json comes last, so where it exists the others are complete."""
+    from orchestrator.report import write_study_report
+
     main = MAIN_STAGE if MAIN_STAGE in run.stages else next(reversed(run.stages), MAIN_STAGE)
     counts = run.stages[main].counts if run.stages else Counts()
     errors, statuses = _Errors(), Counter[str]()
@@ -100,6 +102,7 @@ def publish(
     }
     write_json(run.folder / "report.json", description)
     _write_table(run.folder, list(columns))
+    write_study_report(run.folder)
     data = json.loads(json_text(as_figures({**report.values, **facts})))
     write_json(run.folder / "summary.json", data)
     return Summary(title, run.folder, data, report, run.done_before.get(main, 0))

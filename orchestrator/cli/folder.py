@@ -14,6 +14,8 @@ from orchestrator.cli.terminal import json_text
 from orchestrator.errors import InputError
 
 JOURNAL, RESULT, TRACE, REPORT = "journal.db", "result.json", "trace.json", "report.html"
+_STANDARD_FIELDS = ("run_id", "trace_id", "flow", "output", "last", "steps")
+_FACT_CHARACTERS = 80
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,16 @@ class RunFolder:
         """The run that result.json describes, if there is one."""
         run_id = self._read(RESULT).get("run_id")
         return run_id if isinstance(run_id, str) else None
+
+    def facts(self) -> dict[str, Any]:
+        """The short values that the run's own command added to result.json."""
+        return {
+            name: value
+            for name, value in self._read(RESULT).items()
+            if name not in _STANDARD_FIELDS
+            and isinstance(value, str | int | float)
+            and len(str(value)) <= _FACT_CHARACTERS
+        }
 
     def save_result(self, summary: dict[str, Any]) -> None:
         self._write(RESULT, json_text(summary))

@@ -15,9 +15,9 @@ from typing import Any, Self
 import anyio
 import typer
 
-from orchestrator import Cost, Question, Result, Signal, events, to_plain, tracing
+from orchestrator import Cost, Question, Result, Signal, events, open_journal, to_plain, tracing
 from orchestrator.cli.asking import ask_at_terminal, print_questions
-from orchestrator.cli.folder import RunFolder
+from orchestrator.cli.folder import REPORT, RunFolder
 from orchestrator.cli.limits import any_of
 from orchestrator.cli.loading import as_setup
 from orchestrator.cli.setups import Setup
@@ -93,6 +93,7 @@ class Player:
         if self._folder and recording:
             self._folder.save_result(summary)
             self._folder.add_traces(recording.traces())
+            anyio.run(self._write_report, self._folder, result.run_id)
         self._diverted.close()
         if self._as_json:
             print_json(summary)
@@ -131,6 +132,17 @@ class Player:
         except RunError as error:
             return error.result, error
         return run.result, None
+
+    async def _write_report(self, folder: RunFolder, run_id: str) -> None:
+        from orchestrator.report import write_run_report
+
+        assert self._journal
+        try:
+            async with open_journal(self._journal, create=False) as journal:
+                stored = await journal.read(run_id)
+            write_run_report(stored, folder.path / REPORT, facts=folder.facts())
+        except (OrchestratorError, OSError) as error:  # which must not hide how the run ended
+            note(f"{REPORT} was not written: {error}")
 
     def _take(self, event: events.Event) -> None:
         self._started = True

@@ -10,6 +10,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.wording import count as count
+from orchestrator.wording import dollars as dollars
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
@@ -74,17 +77,6 @@ def json_text(value: Any, *, ascii_only: bool = False) -> str:
 
 def print_json(value: Any) -> None:
     print(json_text(value, ascii_only=True), flush=True)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def dollars(usage: Mapping[str, Any]) -> str:
-    """The cost in `Usage.as_dict()`. A call with no known price is never shown as free."""
-    if not usage["unpriced"]:
-        return f"${usage['cost']:.4f}"
-    return f"at least ${usage['cost']:.4f}" if usage["cost"] else "price unknown"
 
 
 def usage_line(steps: int, usage: Mapping[str, Any]) -> str:

@@ -1,0 +1,195 @@
+"""The page of one run."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from orchestrator.errors import InputError
+from orchestrator.report.graph import Pair, draw
+from orchestrator.report.page import HUES, StrPath, clipped, write_page
+from orchestrator.report.reading import Reader, result_text, value_characters, whole
+from orchestrator.runtime.usage import NO_USAGE
+
+if TYPE_CHECKING:
+    from orchestrator.journal.stored import StoredRun, StoredStep
+
+JAEGER_URL = "http://127.0.0.1:16686"
+MAX_STEPS = 50_000
+MAX_NODES_LISTED = 500
+
+_UNENDED = {
+    "running": "The run was still going when this page was written.",
+    "crashed": "Its process ended before the run did. A resume goes on from the last step.",
+    "queued": "The run waits for a worker.",
+}
+
+
+@dataclass
+class _Node:
+    id: int
+    name: str
+    usage: dict[str, Any]
+    steps: int = 0
+    seconds: float = 0
+    nested: bool = True
+
+    @property
+    def hue(self) -> int:
+        return self.id % HUES
+
+
+def write_run_report(
+    run: StoredRun,
+    path: StrPath,
+    *,
+    jaeger_url: str | None = None,
+    facts: Mapping[str, object] | None = None,
+) -> Path:
+    """Write what `journal.read(run_id)` gave as one HTML file, however the run ended.
+
+    The link to its trace goes to `jaeger_url`, else `ORCHESTRATOR_JAEGER_URL`, else a Jaeger on
+    this machine. `facts` are listed beside the reason for its end.
+    """
+    nodes, info = _nodes(run), run.info
+    status = "crashed" if info.status == "running" and not info.alive else info.status
+    taken = _edges_taken(run)
+    completed = status == "completed"
+    result = run.output if completed else run.last
+    text = result_text(result)
+    listed = sorted(nodes.values(), key=lambda node: (-node.usage["tokens"], not node.steps))
+    return write_page(
+        Path(path),
+        "run",
+        ["timeline.js", "run.js"],
+        run=run,
+        status=status,
+        reason=clipped(_reason(run, status)),
+        facts=facts or {},
+        questions=[
+            (asked, None if asked.payload is None else whole(asked.payload))
+            for asked in run.questions
+        ],
+        result={"text": text, "json": whole(result) if text is None else None},
+        leaves=sum(step.leaf for step in run.steps),
+        usage=run.usage.as_dict(),
+        traces=_trace_links(run.trace_ids, jaeger_url),
+        graph=draw(run.topology, taken, _marks(run, nodes, taken)),
+        nodes=sorted(listed[:MAX_NODES_LISTED], key=lambda node: node.id),
+        nodes_left_out=max(0, len(nodes) - MAX_NODES_LISTED),
+        steps_left_out=max(0, len(run.steps) - MAX_STEPS),
+        data=_data(run, nodes),
+    )
+
+
+def _nodes(run: StoredRun) -> dict[str, _Node]:
+    """The graph's own nodes, each followed by those that ran inside it."""
+    drawn = [node["name"] for node in run.topology["nodes"] if node["kind"] != "terminal"]
+    families: dict[str, dict[str, None]] = {name: {} for name in drawn}
+    tops = {step.key: step.node for step in run.steps if step.parent is None}
+    for step in run.steps:
+        top = tops.get(re.split("[/~]", step.key)[0])
+        if step.parent is not None and top in families:
+            families[top][step.node] = None
+    names = [name for top, inside in families.items() for name in (top, *inside)]
+    names += [step.node for step in run.steps] + list(run.usage.by_node)
+    nodes = {
+        name: _Node(id, name, run.usage.by_node.get(name, NO_USAGE).as_dict())
+        for id, name in enumerate(dict.fromkeys(names))
+    }
+    for name in drawn:
+        nodes[name].nested = False
+    for step in run.steps:
+        nodes[step.node].steps += 1
+        nodes[step.node].seconds += step.seconds
+    return nodes
+
+
+def _edges_taken(run: StoredRun) -> Counter[Pair]:
+    routes = [*run.routes, *((s.node, s.targets) for s in run.steps if s.parent is None)]
+    return Counter((source, target) for source, targets in routes for target in targets)
+
+
+def _marks(run: StoredRun, nodes: Mapping[str, _Node], taken: Counter[Pair]) -> dict[str, Any]:
+    reached = {name for pair in taken for name in pair}
+    marks = {}
+    for name in (node["name"] for node in run.topology["nodes"]):
+        node = nodes.get(name)
+        classes = [] if node is None else [f"hue-{node.hue}"]
+        if name not in reached:
+            classes.append("unreached")
+        elif node is not None and not node.steps:
+            classes.append("unfinished")
+        if run.stop and run.stop.kind == "failed" and run.stop.node == name:
+            classes.append("failed")
+        marks[name] = {"id": None if node is None else node.id, "classes": " ".join(classes)}
+    return marks
+
+
+def _reason(run: StoredRun, status: str) -> str:
+    if status in _UNENDED or run.stop is None:
+        return _UNENDED.get(status, run.info.reason)
+    ends = [s.node for s in run.steps if s.parent is None and "END" in s.targets]
+    if status != "completed" or not ends:
+        return run.stop.reason
+    ways = [
+        e["label"] for e in run.topology["edges"] if (e["source"], e["target"]) == (ends[-1], "END")
+    ]
+    condition = f" by the edge {ways[0]}" if len(ways) == 1 and ways[0] else ""
+    return f"The output of {ends[-1]} reached END{condition}."
+
+
+def _trace_links(trace_ids: Sequence[str], jaeger_url: str | None) -> dict[str, str]:
+    base = jaeger_url or os.environ.get("ORCHESTRATOR_JAEGER_URL") or JAEGER_URL
+    if not base.lower().startswith(("http://", "https://")):
+        raise InputError("Jaeger's address must start with http:// or https://")
+    return {id: f"{base.rstrip('/')}/trace/{quote(id)}" for id in trace_ids if id.strip("0")}
+
+
+def _data(run: StoredRun, nodes: Mapping[str, _Node]) -> dict[str, Any]:
+    reader = Reader(value_characters(min(len(run.steps), MAX_STEPS)))
+    given = reader.read_input(run.input)
+    return {
+        "nodes": list(nodes),
+        "hues": HUES,
+        "input": vars(given),
+        "steps": list(_steps(run, nodes, reader)),
+    }
+
+
+def _steps(run: StoredRun, nodes: Mapping[str, _Node], reader: Reader) -> Iterator[dict[str, Any]]:
+    by_key = {step.key: step for step in run.steps}
+    began = min((step.started for step in run.steps), default=0)
+    half, total = MAX_STEPS // 2, len(run.steps)
+
+    def around(step: StoredStep) -> Iterator[int]:
+        while step.parent in by_key:
+            step = by_key[step.parent]
+            yield nodes[step.node].id
+
+    for step in run.steps:
+        usage = step.usage
+        reading = reader.read(step.output, step.node if step.leaf else None, called=usage.calls > 0)
+        if half <= step.index < total - half:
+            continue
+        details = {
+            "inside": list(around(step)),
+            "container": not step.leaf,
+            "to": step.targets,
+            "tokens": usage.tokens,
+            "cost": usage.cost,
+            "said": reading.said,
+        }
+        yield {
+            "index": step.index,
+            "node": nodes[step.node].id,
+            "start": round(step.started - began, 6),
+            "seconds": round(step.seconds, 6),
+            "value": reading.value,
+        } | {name: detail for name, detail in details.items() if detail}
