@@ -45,16 +45,20 @@ def main() -> int:
         file, out = Path(folder, "questions.jsonl"), Path(folder, "out")
         write_questions(file, given.questions)
         options = ["--model", f"openai:fake@{server.url}", "--concurrency", str(given.concurrency)]
+        printed = Path(folder, "printed.txt")
         started = time.perf_counter()
-        with subprocess.Popen(
-            [*COMMAND, "kairos", "eval", file, "--out", out, *options],
-            env=environment(),
-            stdout=subprocess.DEVNULL,
-        ) as command:
+        with (
+            printed.open("w") as output,
+            subprocess.Popen(
+                [*COMMAND, "kairos", "eval", file, "--out", out, *options],
+                env=environment(),
+                stdout=output,
+            ) as command,
+        ):
             _, status, used = os.wait4(command.pid, 0)
         wall = time.perf_counter() - started
         if status:
-            raise SystemExit("the command failed")
+            raise SystemExit(f"the command failed:\n{printed.read_text()}")
         answered = json.loads((out / "summary.json").read_text())["answered"]
         if (answered, server.served) != (given.questions, 9 * given.questions):
             raise SystemExit(f"{answered} answers from {server.served} calls: work is missing")
