@@ -11,6 +11,7 @@ from typing import Any
 from orchestrator.cli.setups import factory_name
 from orchestrator.cli.terminal import note
 from orchestrator.cluster import Target, connect
+from orchestrator.cluster.temporal import quiet_runtime
 from orchestrator.errors import InputError
 from orchestrator.graphs.study.options import StudyOptions
 from orchestrator.graphs.study.runner import Job, MadeSetup
@@ -34,7 +35,9 @@ async def run_on_workers(
     elif isinstance(job.setup, MadeSetup):
         target = Target(job.setup.flow.name, job.setup.settings)
     policies = [LIMITS[kind](amount) for kind, amount in limits.items()]
-    async with connect(options.temporal, journal=options.journal, queue=options.queue) as cluster:
+    async with connect(
+        options.temporal, journal=options.journal, queue=options.queue, runtime=quiet_runtime()
+    ) as cluster:
         if not await cluster.has_workers():
             note(f"Waiting for a worker on the queue {options.queue}: see orchestrator worker -h")
         async with cluster.batch(

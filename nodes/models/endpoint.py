@@ -96,7 +96,7 @@ class Endpoint:
         self.hosted = self.host.endswith(("api.openai.com", ".azure.com", ".azure.us"))
         """True for OpenAI's and Azure's own servers."""
 
-        trusted = url == configured or may_have_key(parts)
+        trusted = url == configured or is_loopback(self.host) or may_have_key(parts)
         self._key = api_key or (setting(known.key_variable) if trusted else None)
         self._key_fix = "pass the server's key as api_key="
         if not trusted and parts.scheme == "https":

@@ -76,8 +76,7 @@ def keys_only_for(hosts: Collection[str]) -> Iterator[None]:
 def may_have_key(server: SplitResult) -> bool:
     """A key from the environment never crosses a network in the clear to some other server."""
     hosts = _key_hosts.get()
-    allowed = server.scheme == "https" and (hosts is None or server.hostname in hosts)
-    return allowed or is_loopback(server.hostname)
+    return server.scheme == "https" and (hosts is None or server.hostname in hosts)
 
 
 def is_loopback(host: str | None) -> bool:

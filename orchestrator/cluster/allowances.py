@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import json
 import math
+import os
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
@@ -51,7 +52,7 @@ class _Row:
         self.read_at = time.monotonic()
         self._store, self._name, self._state = store, name, json.loads(text)
         self.shares: dict[str, Amounts] = self._state.setdefault("shares", {})
-        """What each owner has spent or reserved. The one named "" is for earlier spending."""
+        """What each worker has spent or reserved. The one named "" is for earlier spending."""
         self.holding: dict[str, int] = self._state.setdefault("holding", {})
         self.departures: dict[str, float] = self._state.setdefault("departures", {})
 
@@ -91,11 +92,13 @@ class _Requests:
     held: int = 0
 
 
-def _exchange(name: str, asked: _Requests, store: Store) -> tuple[Amounts, list[Loan], list[float]]:
-    row, me = _Row(store, name), store.owner
+def _exchange(
+    name: str, me: str, asked: _Requests, store: Store
+) -> tuple[Amounts, list[Loan], list[float]]:
+    row = _Row(store, name)
     before = row.shares.get(me, {}) if asked.before is None else asked.before
     row.shares[me], row.holding[me] = _sum(before, asked.since), asked.held
-    is_alive = cache(lambda owner: owner == me or store.is_alive(owner))
+    is_alive = cache(lambda who: who == me or store.is_alive(who.partition("/")[0]))
     loans = []
     for limits, claim, _ in asked.claims:
         total = row.total()
@@ -218,6 +221,7 @@ class Allowances:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
+        self._me = f"{journal.worker.store.owner}/{os.urandom(4).hex()}"
         self._open: dict[str, Allowance] = {}
         self._users: Counter[str] = Counter()
         self._changed = asyncio.Event()
@@ -263,7 +267,9 @@ class Allowances:
         due = {name: it for name, it in self._open.items() if it.unsent or it.requests.claims}
         if not due:
             return
-        exchanges = {name: partial(_exchange, name, due[name].send()) for name in sorted(due)}
+        exchanges = {
+            name: partial(_exchange, name, self._me, due[name].send()) for name in sorted(due)
+        }
         try:
             replies = await self._journal.worker.call(
                 lambda store: {name: call(store) for name, call in exchanges.items()}, writes=True

@@ -6,10 +6,12 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Any, TypeVar
 
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from orchestrator.errors import InputError, OrchestratorError
@@ -42,6 +44,12 @@ class NotFoundError(ClusterError):
     """Temporal has no such workflow, or no such namespace."""
 
 
+@cache
+def quiet_runtime() -> Runtime:
+    """The SDK's default one logs each retry of each waiting run while the server restarts."""
+    return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig("off")))
+
+
 async def reach(address: str | None, options: dict[str, Any]) -> Client:
     """Connect as the SDK's TEMPORAL_* variables and profiles say, with `options` over them."""
     try:
@@ -58,7 +66,8 @@ async def reach(address: str | None, options: dict[str, Any]) -> Client:
     try:
         return await Client.connect(**settings)
     except (RuntimeError, ValueError) as error:
-        raise ClusterError(f"cannot reach Temporal at {address}: {error}", fatal=True) from None
+        cause = str(error).partition("\n")[0]  # a stack trace may follow
+        raise ClusterError(f"cannot reach Temporal at {address}: {cause}", fatal=True) from None
 
 
 async def patiently(call: Callable[[], Awaitable[T]]) -> T:

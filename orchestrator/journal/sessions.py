@@ -63,10 +63,15 @@ async def session(
         try:
             yield log
         finally:
-            if not log.released:
-                log.take()
-                with anyio.CancelScope(shield=True), suppress(JournalError):
-                    await log.commit(release=True)
+            await give_back(log)
+
+
+async def give_back(log: Log) -> None:
+    """Release the run, if its end has not, and drop what was not committed."""
+    if not log.released:
+        log.take()
+        with anyio.CancelScope(shield=True), suppress(JournalError):
+            await log.commit(release=True)
 
 
 async def start(run: Run, journal: JournalLike, new: Start) -> Result[Any]:
@@ -78,7 +83,7 @@ async def start(run: Run, journal: JournalLike, new: Start) -> Result[Any]:
             if new.answers is None:
                 raise
             return await _go_on(run, log, new.answers, expected=[new.message])
-        _attach(run, Recording(run, log, History([record])), new.conversation)
+        attach(run, Recording(run, log, History([record])), new.conversation)
         return await run.execute(new.message)
 
 
@@ -155,7 +160,7 @@ async def _await_turn(log: Log, conversation: str) -> tuple[RunInfo | None, list
     return found
 
 
-def _attach(run: Run, recording: Recording, conversation: str | None) -> None:
+def attach(run: Run, recording: Recording, conversation: str | None) -> None:
     history = recording.history
     run.recorder, run.conversation = recording, conversation or history.start.get("conversation")
     run.seed, run.nonce = history.seed, history.nonce
@@ -220,7 +225,7 @@ async def execute(
     """Everything that can be refused is, before anything is written."""
     history = recording.history
     accepted = checked_answers(history, answers)
-    _attach(run, recording, conversation)
+    attach(run, recording, conversation)
     message = recording.decode(history.input)
     if history.ends.get("", {}).get("stop", {}).get("kind") == "completed":
         recording.result_at(run, history.ends[""])
@@ -260,7 +265,7 @@ async def replay(run: Run, journal: JournalLike) -> Result[Any]:
         info, rows, inherited = await _read(log, run.id)
     history = History(load_records(run, log, info, rows, inherited))
     replaying = Replaying(run, log, history)
-    _attach(run, replaying, info.conversation)
+    attach(run, replaying, info.conversation)
     run.limits, run.ask = {}, None
     run.capped = not (history.parts and history.parts[-1].get("uncapped"))
     end = history.ends.get("")

@@ -117,20 +117,27 @@ def jaeger_url():
         yield url
 
 
-@pytest.fixture(scope="session")
-def postgres_url():
-    """An empty Postgres, shared by the session."""
+@contextmanager
+def postgres_server(port, **env):
     system = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     found = [*system, *HOME.glob("postgres/env/bin/initdb")]
     need(found, "postgres", "services/install.sh postgres")
-    port = free_port()
+    need(find_spec("psycopg"), "psycopg", 'pip install ".[postgres]"')
 
     def ready():
         return succeeds(found[0].with_name("pg_isready"), "-h", "127.0.0.1", "-p", str(port))
 
     # On SIGTERM Postgres waits for its clients to leave.
-    with serving("postgres.sh", port, ready=ready, stop=signal.SIGINT):
+    with serving("postgres.sh", port, ready=ready, env=env, stop=signal.SIGINT):
         yield f"postgresql://postgres@127.0.0.1:{port}/postgres"
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    """An empty Postgres, shared by the session."""
+    port = free_port()
+    with postgres_server(port) as url:
+        yield url
     shutil.rmtree(HOME / "postgres" / f"data-{port}")
     (HOME / "postgres" / f"data-{port}.lock").unlink()
 
@@ -152,7 +159,6 @@ class PostgresJournal:
 @pytest.fixture
 def postgres(postgres_url, monkeypatch):
     """The session's Postgres with no journal in it yet. Leases are short, for quick take-overs."""
-    need(find_spec("psycopg"), "psycopg", 'pip install ".[postgres]"')
     monkeypatch.setenv("ORCHESTRATOR_LEASE_SECONDS", "2")
     journal = PostgresJournal(postgres_url)
     with journal.db:
@@ -160,18 +166,23 @@ def postgres(postgres_url, monkeypatch):
         yield journal
 
 
-@pytest.fixture(scope="session")
-def temporal_address():
-    """HOST:PORT of a Temporal dev server, whose namespace is "default"."""
+@contextmanager
+def temporal_server(port, **env):
     need_installed("temporal")
-    port = free_port()
     address = f"127.0.0.1:{port}"
     describe = ("operator", "namespace", "describe", "-n", "default", "--address", address)
 
     def ready():
         return succeeds(HOME / "temporal" / "bin" / "temporal", *describe)
 
-    with serving("temporal.sh", port, ready=ready):
+    with serving("temporal.sh", port, ready=ready, env=env):
+        yield address
+
+
+@pytest.fixture(scope="session")
+def temporal_address():
+    """HOST:PORT of a Temporal dev server, whose namespace is "default"."""
+    with temporal_server(free_port()) as address:
         yield address
 
 
