@@ -49,6 +49,11 @@ if TYPE_CHECKING:
     from orchestrator.journal.store import RunExistsError, RunInfo, UnknownRunError
     from orchestrator.journal.stored import StoredRun, StoredStep
     from orchestrator.runtime.stream import Stream
+    from orchestrator.service.job import UnavailableError
+    from orchestrator.service.reading import RunState
+    from orchestrator.service.subscription import Subscription
+    from orchestrator.service.supervisor import Supervisor
+    from orchestrator.service.tail import Delivery
 else:
     # A program that uses neither a journal nor events does not wait for their imports.
     _LATE = {
@@ -60,6 +65,11 @@ else:
         "StoredRun": "journal.stored",
         "StoredStep": "journal.stored",
         "Stream": "runtime.stream",
+        "Delivery": "service.tail",
+        "RunState": "service.reading",
+        "Subscription": "service.subscription",
+        "Supervisor": "service.supervisor",
+        "UnavailableError": "service.job",
     }
 
     def __getattr__(name: str) -> Any:
@@ -79,6 +89,7 @@ __all__ = [
     "Calls",
     "Context",
     "Cost",
+    "Delivery",
     "Drop",
     "Failure",
     "Flow",
@@ -104,6 +115,7 @@ __all__ = [
     "RunError",
     "RunExistsError",
     "RunInfo",
+    "RunState",
     "Says",
     "Seconds",
     "Signal",
@@ -112,8 +124,11 @@ __all__ = [
     "StoredRun",
     "StoredStep",
     "Stream",
+    "Subscription",
+    "Supervisor",
     "Tokens",
     "Trail",
+    "UnavailableError",
     "UnknownRunError",
     "Usage",
     "When",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, Generic, Self, TypeVar, overload
 
@@ -114,7 +114,13 @@ class Trail(Generic[T]):
         return core_schema.no_info_wrap_validator_function(
             lambda value, validate: value if isinstance(value, cls) else cls.of(validate(value)),
             items,
-            serialization=core_schema.plain_serializer_function_ser_schema(
-                list, return_schema=items
+            serialization=core_schema.wrap_serializer_function_ser_schema(
+                _dump, schema=items, info_arg=True
             ),
         )
+
+
+def _dump(trail: Trail[Any], dump_items: Callable[[list[Any]], Any], info: Any) -> Any:
+    """`to_plain` passes its `shorten` in the context."""
+    shorten = info.context.get(Trail) if isinstance(info.context, dict) else None
+    return dump_items(list(trail)) if shorten is None else shorten(trail, dump_items)

@@ -221,6 +221,11 @@ def _is(value: Any, default: Any) -> bool:
     return value is default or (type(value) is type(default) and (value == default) is True)
 
 
+def trail_name(trail: Trail[Any]) -> str:
+    """The name under which a journal keeps this version of a trail."""
+    return str(trail._digest or Encoder()._links(trail, 0))
+
+
 def fingerprint(value: Any) -> str:
     """Equal for equal values, in any process. A trail costs only its links that are new."""
     return digest_of(Encoder().encode(value))

@@ -23,6 +23,8 @@ def kept_records(records: Sequence[Record], run_id: str, at: int) -> tuple[list[
     asked: set[str] = set()
     kept = []
     for record in records[:cut]:
+        if record["kind"] == "event":
+            continue
         if record["kind"] == "answer" and record["id"] not in asked:
             continue
         if "ticket" in record and last_word[record["ticket"]] is not record:

@@ -69,6 +69,10 @@ class History:
         self.open: dict[str, Question] = {}
         self.answers: dict[str, Any] = {}
         self.ends: dict[str, Record] = {}
+        self.sent_trails: set[str] = set()
+        """The names of the trails that stored events have carried."""
+        self.fruitless_parts = 0
+        """How many parts have begun since the last piece of work or the last orderly end."""
         self._seconds = self._clock = 0.0
         self._steps: Counter[str] = Counter()
         self._tallies: defaultdict[str, Tally] = defaultdict(Tally)
@@ -80,12 +84,17 @@ class History:
     def _take(self, position: int, record: Record) -> None:
         record["part"] = len(self.parts)
         key = record.get("key", "")
+        if record["kind"] in ("step", "answer", "end") or "result" in record:
+            self.fruitless_parts = 0
         match record["kind"]:
+            case "event":
+                self.sent_trails.update(record.get("trails", ()))
             case "start":
                 self.start = record
                 self._take_settings(record)
             case "part":
                 self.parts.append(record)
+                self.fruitless_parts += 1
                 self._take_settings(record)
                 self.ends.pop("", None)
                 self._clock = record["time"]

@@ -152,6 +152,13 @@ class End(Keyed):
     trace: NotRequired[str | None]
     last: NotRequired[Value]
     output: NotRequired[Value]
+    announced: NotRequired[bool]
+
+
+class Event(TypedDict):
+    kind: Literal["event"]
+    event: dict[str, Any]
+    trails: NotRequired[list[str]]
 
 
 AnyRecord: TypeAlias = (
@@ -168,6 +175,7 @@ AnyRecord: TypeAlias = (
     | Asked
     | Answer
     | End
+    | Event
 )
 _RECORD: TypeAdapter[Any] = TypeAdapter(Annotated[AnyRecord, Field(discriminator="kind")])
 

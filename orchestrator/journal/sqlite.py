@@ -24,6 +24,7 @@ _SCHEMA = (
         status TEXT NOT NULL, reason TEXT NOT NULL, created REAL NOT NULL, updated REAL NOT NULL,
         conversation TEXT, tags TEXT NOT NULL, owner TEXT, fence INTEGER NOT NULL)""",
     "CREATE INDEX turns ON runs (conversation) WHERE conversation IS NOT NULL",
+    "CREATE INDEX running ON runs (number) WHERE status = 'running'",
     "CREATE TABLE records (id INTEGER PRIMARY KEY, definitions BLOB, body BLOB NOT NULL)",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",

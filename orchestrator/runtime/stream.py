@@ -88,13 +88,13 @@ class Feed:
         )
 
     def started(self, activation: Activation) -> None:
-        self._put(events.NodeStarted(**_place(activation)))
+        self._put(events.NodeStarted(**place_of(activation)))
 
     def finished(self, activation: Activation, output: Any) -> None:
         targets = [] if activation.edge is None else activation.edge.target_names
         self._put(
             events.NodeFinished(
-                **_place(activation),
+                **place_of(activation),
                 output=None if output is DROP else output,
                 targets=targets + [target.name for target, _ in activation.sends],
                 seconds=time.time() - activation.started,
@@ -102,16 +102,18 @@ class Feed:
         )
 
     def failed(self, activation: Activation, error: Exception, retrying: bool) -> None:
-        self._put(events.NodeFailed(**_place(activation), error=describe(error), retrying=retrying))
+        self._put(
+            events.NodeFailed(**place_of(activation), error=describe(error), retrying=retrying)
+        )
 
     def text(self, activation: Activation, text: str, restart: bool) -> None:
-        self._put(events.TextDelta(**_place(activation), text=text, restart=restart))
+        self._put(events.TextDelta(**place_of(activation), text=text, restart=restart))
 
     def asked(self, activation: Activation, question: Question) -> None:
-        self._put(events.QuestionAsked(**_place(activation) | asdict(question)))
+        self._put(events.QuestionAsked(**place_of(activation) | asdict(question)))
 
     def emitted(self, activation: Activation, value: Any) -> None:
-        event = events.Emitted(**_place(activation), value=value)
+        event = events.Emitted(**place_of(activation), value=value)
         if threading.get_ident() == self._thread:
             self._put(event)
         elif not self._closed:
@@ -123,7 +125,7 @@ class Feed:
         await self.room()
 
 
-def _place(activation: Activation) -> dict[str, Any]:
+def place_of(activation: Activation) -> dict[str, Any]:
     scope = activation.scope
     return {
         "run_id": scope.run.id,

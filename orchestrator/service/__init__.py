@@ -1,0 +1,1 @@
+"""Durable runs in the background of a server, and their events for its clients."""
