@@ -27,6 +27,8 @@ COMMANDS = {
     "replay": ("orchestrator.cli.again:replay", "Check a stored run against the code, offline."),
     "fork": ("orchestrator.cli.again:fork", "Start a new run from a step of a stored one."),
     "delete": ("orchestrator.cli.browse:delete", "Delete stored runs, by id, conversation or age."),
+    "export": ("orchestrator.graphs.training.cli:export", "Write finished runs as a training set."),
+    "train": ("orchestrator.graphs.training.cli:train", "Fine-tune a model on a training set."),
     "worker": ("orchestrator.cli.worker:worker", "Carry out runs that are queued on Temporal."),
 }
 """Each command's function and its line in the help. Nothing is imported until it is called."""

@@ -112,6 +112,8 @@ def _exchange(
         if loan.cap >= 1:
             row.shares[me] = _sum(row.shares[me], _amounts(loan.usage))
             row.holding[me] += 1
+    if not any(row.shares[me].values()) and not row.holding[me]:  # it only keeps pace
+        del row.shares[me], row.holding[me]
     times = []
     for model, seconds, _ in asked.bookings:
         due = max(row.departures.get(model, -math.inf), row.now)

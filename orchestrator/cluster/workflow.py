@@ -72,6 +72,6 @@ class RunWorkflow:
                 retry_policy=RetryPolicy(backoff_coefficient=1, maximum_attempts=MAX_CRASHES),
                 cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             )
-            if receipt.handed_back:
+            if receipt.handed_back and workflow.cancellation_reason() is None:
                 self._order = self._order or order
         return receipt

@@ -44,6 +44,7 @@ CREATE TABLE runs (
     updated float8 NOT NULL, conversation text, tags text NOT NULL, owner text,
     fence bigint NOT NULL) WITH (fillfactor = 80);
 CREATE INDEX turns ON runs (conversation, number) WHERE conversation IS NOT NULL;
+CREATE INDEX running ON runs (number) WHERE status = 'running';
 CREATE TABLE records (id bigint PRIMARY KEY, definitions bytea, body bytea NOT NULL);
 CREATE TABLE owners (id text PRIMARY KEY, expires timestamptz NOT NULL, commits bigint NOT NULL);
 CREATE TABLE allowances (name text PRIMARY KEY, state text NOT NULL);

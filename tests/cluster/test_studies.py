@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from tests.magicore.test_magicore_commands import GOLD, Actor
+from tests.support.fake_openai import default_reply
 from tests.support.otlp import receiving
 from tests.support.processes import COMMAND, run
 
@@ -75,3 +77,27 @@ def test_a_worker_with_a_bad_key_or_another_model_halts_the_study(workers, essay
     assert "a-wrong-key" not in bad_key.stderr
     assert len(fake_openai.requests) < 10
     assert "--max-tokens 5, but the worker has None" in other.stderr
+
+
+def test_each_built_in_system_gives_its_local_summary_on_a_worker(workers, fake_openai, tmp_path):
+    rows = [{"question": f"Q-{name}", "gold_answer": gold} for name, gold in GOLD.items()]
+    (tmp_path / "q.json").write_text(json.dumps(rows))
+    studies = {
+        "camel generate ai-society --grid 1x1x1 --max-messages 2": lambda: lambda body: "1. Cook",
+        "magicore eval q.json --samples 4": Actor,
+        "sotopia bench --limit 1": lambda: default_reply,
+        "kairos eval --limit 2": lambda: lambda body: "(A)",
+    }
+    workers.start(*(words.split()[0] for words in studies))
+
+    def summary(words, *more):
+        fake_openai.reply = studies[words]()
+        options = ("--model", f"openai:fake@{fake_openai.url}", "--json", *more)
+        study = run(*COMMAND, *words.split(), *options, cwd=tmp_path)
+        assert study.returncode == 0, study.stderr + study.stdout
+        return json.loads(study.stdout)
+
+    for words in studies:
+        remote = summary(words, *workers.where)
+        assert remote["done"] > 0
+        assert remote == summary(words, "--out", words.split()[0])

@@ -56,6 +56,7 @@ class Workers:
 
     def __init__(self, temporal, journal, queue, folder):
         self.where = ["--temporal", temporal, "--journal", journal, "--queue", queue]
+        self.journal = journal
         self._folder, self._logs = Path(folder), {}
 
     def __enter__(self):

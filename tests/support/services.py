@@ -132,14 +132,20 @@ def postgres_server(port, **env):
         yield f"postgresql://postgres@127.0.0.1:{port}/postgres"
 
 
-@pytest.fixture(scope="session")
-def postgres_url():
-    """An empty Postgres, shared by the session."""
+@contextmanager
+def empty_postgres():
     port = free_port()
     with postgres_server(port) as url:
         yield url
     shutil.rmtree(HOME / "postgres" / f"data-{port}")
     (HOME / "postgres" / f"data-{port}.lock").unlink()
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    """An empty Postgres, shared by the session."""
+    with empty_postgres() as url:
+        yield url
 
 
 class PostgresJournal:
