@@ -21,6 +21,7 @@ from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import aiohttp
+import psutil
 
 from orchestrator import END, START, Context, Graph, Supervisor, node
 
@@ -51,12 +52,20 @@ def serve(listener: socket.socket, journal: Path, max_runs: int) -> None:
     graph: Graph[int, int] = Graph("speech")
     graph.path(START, *(node(speak, name=f"part {n}") for n in range(STEPS)), END)
     runs = Supervisor(graph.build(), journal=journal, max_runs=max_runs)
-    most = 0
+    most = peak = 0
+
+    async def watch_memory() -> None:  # getrusage's peak would include the parent process's
+        nonlocal peak
+        while True:
+            peak = max(peak, psutil.Process().memory_info().rss)
+            await asyncio.sleep(0.05)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        watching = asyncio.create_task(watch_memory())
         async with runs:
             yield
+        watching.cancel()
 
     app = FastAPI(lifespan=lifespan)
 
@@ -75,9 +84,7 @@ def serve(listener: socket.socket, journal: Path, max_runs: int) -> None:
 
     @app.get("/figures")
     async def figures() -> dict[str, float]:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        megabytes = peak / (2**20 if sys.platform == "darwin" else 2**10)
-        return {"most": most, "megabytes": megabytes, "cpu": time.process_time()}
+        return {"most": most, "megabytes": peak / 2**20, "cpu": time.process_time()}
 
     uvicorn.Server(uvicorn.Config(app, log_level="warning", backlog=4096)).run([listener])
 
@@ -160,7 +167,8 @@ async def crowd(port: int, runs: int, *, unruly: bool) -> float:
     """If `unruly`, a quarter of the clients never read, and a quarter vanish until the end."""
     async with clients_of(port) as clients:
         before = await clients.figures()
-        seconds, absent = [], []
+        seconds: list[float] = []
+        absent: list[tuple[str, str, list[Any]]] = []
 
         async def client(number: int) -> None:
             run_id = f"run-{number}"

@@ -131,6 +131,20 @@ def test_the_client_gets_the_whole_result_from_a_server_that_is_killed_twice(jou
     assert ended.status_code == 204
 
 
+def test_a_server_told_to_stop_lets_a_call_in_flight_finish(file, model, serve):
+    server = serve(file)
+    run = server.start("tides")
+    assert model.asked.wait(60)
+    with httpx2.stream("GET", f"{server.url}{run}/events", headers={"X-User": "ada"}, timeout=60):
+        server.process.terminate()
+        while answers(f"{server.url}/openapi.json"):
+            time.sleep(0.05)
+        model.free.set()
+        server.process.wait(60)
+    assert serve(file).call("GET", run).json()["status"] == "suspended"
+    assert len(model.requests) == 1
+
+
 def test_replicas_follow_cancel_answer_and_take_over_each_others_runs(journal, model, serve):
     one, other = serve(journal), serve(journal)
     doomed, run = one.start("comets"), one.start("tides")
