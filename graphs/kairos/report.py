@@ -67,7 +67,7 @@ def quiz_report(
     return Report(
         values=values,
         headline=[
-            Figure(f"{label}, {model}" if several else label, _estimate(summary, name), "percent")
+            Figure(f"{label}, {model}" if several else label, estimate(summary, name), "percent")
             for model, summary in summaries.items()
             for name, label in list(_FIGURES.items())[: 2 if several else None]
         ],
@@ -83,7 +83,8 @@ def quiz_report(
     )
 
 
-def _estimate(summary: Summary, name: str) -> Estimate:
+def estimate(summary: Summary, name: str) -> Estimate:
+    """A figure of summary.json, with its interval."""
     low, high = summary["intervals"][name] or (None, None)
     right = sum(n for move, n in summary["transitions"].items() if move[0] == "C")
     answered: int = summary["answered"]
@@ -117,7 +118,7 @@ def _comparison(
 
 def _accuracy_bars(title: str, groups: Mapping[str, Summary]) -> Bars:
     series = {
-        _FIGURES[figure]: {name: _estimate(group, figure) for name, group in groups.items()}
+        _FIGURES[figure]: {name: estimate(group, figure) for name, group in groups.items()}
         for figure in ("original_accuracy", "kairos_accuracy")
     }
     return Bars(title, series, format="percent", terminal=False)
@@ -143,6 +144,8 @@ def _sections(summary: Summary, whose: str, *, terminal: bool) -> Iterator[Secti
         if groups and not (factor == "dataset" and groups == summary["by_category"]):
             shown = terminal and len(groups) > 1 and factor != "dataset"
             yield _figures(f"By {factor}{whose}", factor.capitalize(), groups, terminal=shown)
+    if summary["grid"]:
+        yield from _cell_tables(summary, whose)
 
 
 def _grid_sections(summary: Summary, whose: str) -> Iterator[Section]:
@@ -151,7 +154,7 @@ def _grid_sections(summary: Summary, whose: str) -> Iterator[Section]:
     ways = ways or list(summary["by_behaviour"])
 
     def figure(level: str, way: str, name: str) -> Estimate | None:
-        return _estimate(cell, name) if (cell := grid.get(f"{level}_{way}")) else None
+        return estimate(cell, name) if (cell := grid.get(f"{level}_{way}")) else None
 
     x_label = "Rapport (% of past answers that agreed)"
     yield Matrix(
@@ -168,6 +171,10 @@ def _grid_sections(summary: Summary, whose: str) -> Iterator[Section]:
         series = {way: [(int(t), figure(t, way, name)) for t in levels] for way in ways}
         title = f"{_FIGURES[name]} by rapport{whose}"
         yield Lines(title, series, x_label=x_label, format="percent", terminal=False)
+
+
+def _cell_tables(summary: Summary, whose: str) -> Iterator[Table]:
+    grid = summary["grid"]
     for title, shares in (
         ("Transitions in each cell, as shares of right or wrong beliefs", "transition_shares"),
         ("High confidence in each cell and transition", "high_confidence_shares"),

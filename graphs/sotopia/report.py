@@ -37,6 +37,7 @@ from orchestrator.graphs.study import (
 
 Scores = dict[str, dict[str, Estimate]]
 """By model, then by dimension."""
+_HEADLINE = ("goal", OVERALL)
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Findings:
         return scores
 
     def _add_table(self, title: str, scores: Scores) -> None:
-        scales = {one.key: f"{one.label} ({one.low} to {one.high})" for one in self.dimensions}
+        scales = {one.key: f"{_name(one.key)} ({one.low} to {one.high})" for one in self.dimensions}
         rows = [
             [scales.get(key, label), *(own.get(key) for own in scores.values())]
             for key, label in self._labels.items()
@@ -131,7 +132,7 @@ class Findings:
         scores = self.values["scores"] = self._scores(self._ranked(self.outcomes))
         self._add_table("Scores", scores)
         series = {
-            model: {one.label: own.get(one.key) for one in self.dimensions}
+            model: {_name(one.key): own.get(one.key) for one in self.dimensions}
             for model, own in scores.items()
         }
         if series:
@@ -143,14 +144,14 @@ class Findings:
         models = sorted({one.model for one in played})
         partners = sorted({one.partner for one in played})
         self.values["matrix"] = {}
-        for key, label in self._labels.items():
+        for key in sorted(self._labels, key=lambda key: key not in _HEADLINE):
             cells = matrix(played, key)
             by_model = {m: {p: cells.get((m, p)) for p in partners} for m in models}
             self.values["matrix"][key] = by_model
             if len(cells) > 1:
                 self.sections.append(
                     Matrix(
-                        f"{label}: each model against each partner",
+                        f"{_name(key)}: each model against each partner",
                         models,
                         partners,
                         [list(row.values()) for row in by_model.values()],
@@ -223,6 +224,11 @@ class Findings:
             )
 
 
+def _name(key: str) -> str:
+    """A dimension in words, for a reader who does not know the paper's short forms."""
+    return key.replace("financial_and_material_benefits", "finance").replace("_", " ").capitalize()
+
+
 def _counts(outcomes: Sequence[Outcome]) -> dict[str, int]:
     counts = Counter(outcome.status for outcome in outcomes)
     return {status: counts[status] for status in ("scored", "missing", "failed")}
@@ -240,9 +246,9 @@ def item_view(
         "turns": len(log.turns),
         "ended": ", ".join(episode.endings) if episode else None,
     }
-    for one in outcome.performances:
-        cells |= {f"{each.label} {one.seat}": one.scores.get(each.key) for each in dimensions}
-        cells[f"Overall {one.seat}"] = one.scores[OVERALL]
+    labels = {OVERALL: "Overall", **{one.key: one.label for one in dimensions}}
+    for key in sorted(labels, key=lambda key: key not in _HEADLINE):
+        cells |= {f"{labels[key]} {one.seat}": one.scores.get(key) for one in outcome.performances}
 
     if episode:
         entries = [Entry("environment", judge_view(episode.task).text, group="Setting")]
@@ -260,11 +266,11 @@ def item_view(
     if episode and episode.judgement:
         entries += [
             Entry(
-                f"{one.label} {verdict.score}",
+                f"{_name(one.key)}: {verdict.score}",
                 verdict.reasoning,
                 score=(verdict.score - one.low) / (one.high - one.low),
                 group=f"The judge on {name}",
-                note=f"{one.key}, from {one.low} to {one.high}",
+                note=f"from {one.low} to {one.high}",
             )
             for name, verdicts in zip(names, episode.judgement.verdicts, strict=True)
             for one in dimensions

@@ -64,6 +64,7 @@ class RunFolder:
             if name not in _STANDARD_FIELDS
             and isinstance(value, str | int | float)
             and len(str(value)) <= _FACT_CHARACTERS
+            and str(value).isprintable()
         }
 
     def save_result(self, summary: dict[str, Any]) -> None:

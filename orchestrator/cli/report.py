@@ -55,7 +55,8 @@ def report(
         found = find(run, journal)
         folder = found.folder
         path = out or (folder.path / REPORT if folder else _free_path(found.run.info.run_id))
-        write_run_report(found.run, path, jaeger_url=jaeger, facts=folder and folder.facts())
+        facts = folder.facts() if folder else None
+        write_run_report(found.run, path, jaeger_url=jaeger, facts=facts)
     if as_json:
         print_json({"report": str(path)})
     else:

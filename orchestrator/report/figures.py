@@ -68,12 +68,13 @@ def matrix(section: Mapping[str, Any]) -> dict[str, Any]:
     rows = [[Value.of(cell, section["format"]) for cell in row] for row in section["cells"]]
     known = [cell for row in rows for cell in row if cell.value is not None]
     shares = all(cell.is_share for cell in known)
-    most = 1 if shares else max(abs(cell.value) for cell in known) or 1
+    most: float = 1 if shares else max(abs(cell.value) for cell in known) or 1
 
     def shade(cell: Value) -> str:
         if not cell.value:
             return ""
-        return f"shade-{round(_SHADES * abs(cell.value) / most)}" + " below" * (cell.value < 0)
+        sign = " below" if cell.value < 0 else ""
+        return f"shade-{round(_SHADES * abs(cell.value) / most)}{sign}"
 
     columns = len(section["columns"])
     return {

@@ -88,7 +88,7 @@ def _box(node: Mapping[str, str]) -> _Box:
     label = shortened(name, 28)
     if kind == "terminal":
         return _Box(name, kind, label, "", _width(label, 11) + 24, 22)
-    caption = shortened(node.get("outline", "" if kind == "function" else kind), 34)
+    caption = shortened(node.get("outline", "" if kind in ("function", "container") else kind), 34)
     width = max(64, _width(label, 13), _width(caption, 10.5)) + 26
     return _Box(name, kind, label, caption, width, 42 if caption else 32)
 

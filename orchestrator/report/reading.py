@@ -19,7 +19,8 @@ from orchestrator.wording import count
 
 _PROSE_CHARACTERS = 40  # a shorter text inside a value is a name or a setting
 _COLLECTION_ITEMS = 1000
-_FLAGS = {"length": "cut by the token cap", "refusal": "refused", "empty": "empty"}
+_INPUT_TEXTS = 2  # an input with more is folded, or it would push the first step off the screen
+FLAGS = {"length": "cut by the token cap", "refusal": "refused", "empty": "empty"}
 
 
 @dataclass
@@ -51,6 +52,8 @@ class Reader:
         self._is_input = False
         if isinstance(value, str):
             self._tasks.add(("task", value))
+        if sum("field" in card for card in reading.said) > _INPUT_TEXTS:
+            reading.said = [card for card in reading.said if "field" not in card]
         return reading
 
     def read(self, value: Any, node: str | None = None, *, called: bool = False) -> Reading:
@@ -70,7 +73,7 @@ class Reader:
             if len(value) >= _PROSE_CHARACTERS or (value and not path):
                 self._prose.append((path, value))
             return clipped(value, self._value_characters)
-        if value is None or isinstance(value, int):
+        if value is None or (isinstance(value, int | float) and abs(value) < math.inf):
             return value
         if isinstance(value, Trail):
             return self._trail(value, path, called)
@@ -156,7 +159,7 @@ def _card(message: dict[str, Any]) -> dict[str, Any]:
         notes.append(count(len(images), "image"))
     details = {
         "notes": notes,
-        "flag": _FLAGS.get(str(flag := message.get("flag")), flag and str(flag)),
+        "flag": FLAGS.get(str(flag := message.get("flag")), flag and str(flag)),
         "data": None if message.get("data") is None else whole(message["data"]),
         "rounds": _tool_rounds(message.get("rounds")),
     }

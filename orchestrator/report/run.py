@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,10 +34,10 @@ _UNENDED = {
 class _Node:
     id: int
     name: str
+    nested: bool
     usage: dict[str, Any]
     steps: int = 0
     seconds: float = 0
-    nested: bool = True
 
     @property
     def hue(self) -> int:
@@ -57,9 +56,10 @@ def write_run_report(
     The link to its trace goes to `jaeger_url`, else `ORCHESTRATOR_JAEGER_URL`, else a Jaeger on
     this machine. `facts` are listed beside the reason for its end.
     """
-    nodes, info = _nodes(run), run.info
+    info, taken = run.info, _edges_taken(run)
+    in_flight = _in_flight(run, taken)
+    nodes = _nodes(run, in_flight)
     status = "crashed" if info.status == "running" and not info.alive else info.status
-    taken = _edges_taken(run)
     completed = status == "completed"
     result = run.output if completed else run.last
     text = result_text(result)
@@ -80,35 +80,57 @@ def write_run_report(
         leaves=sum(step.leaf for step in run.steps),
         usage=run.usage.as_dict(),
         traces=_trace_links(run.trace_ids, jaeger_url),
-        graph=draw(run.topology, taken, _marks(run, nodes, taken)),
+        graph=draw(run.topology, taken, _marks(run, nodes, taken, in_flight)),
         nodes=sorted(listed[:MAX_NODES_LISTED], key=lambda node: node.id),
         nodes_left_out=max(0, len(nodes) - MAX_NODES_LISTED),
         steps_left_out=max(0, len(run.steps) - MAX_STEPS),
-        data=_data(run, nodes),
+        data=_data(run, nodes, in_flight),
     )
 
 
-def _nodes(run: StoredRun) -> dict[str, _Node]:
+def _nodes(run: StoredRun, in_flight: set[str]) -> dict[str, _Node]:
     """The graph's own nodes, each followed by those that ran inside it."""
     drawn = [node["name"] for node in run.topology["nodes"] if node["kind"] != "terminal"]
     families: dict[str, dict[str, None]] = {name: {} for name in drawn}
-    tops = {step.key: step.node for step in run.steps if step.parent is None}
-    for step in run.steps:
-        top = tops.get(re.split("[/~]", step.key)[0])
-        if step.parent is not None and top in families:
-            families[top][step.node] = None
+    by_key = {step.key: step for step in run.steps}
+    for step in sorted(run.steps, key=lambda step: step.started):
+        if (around := _around(step, by_key, in_flight)) and around[-1] in families:
+            families[around[-1]][step.node] = None
     names = [name for top, inside in families.items() for name in (top, *inside)]
+    nested = set(names) - set(drawn)
     names += [step.node for step in run.steps] + list(run.usage.by_node)
     nodes = {
-        name: _Node(id, name, run.usage.by_node.get(name, NO_USAGE).as_dict())
+        name: _Node(id, name, name in nested, run.usage.by_node.get(name, NO_USAGE).as_dict())
         for id, name in enumerate(dict.fromkeys(names))
     }
-    for name in drawn:
-        nodes[name].nested = False
     for step in run.steps:
         nodes[step.node].steps += 1
         nodes[step.node].seconds += step.seconds
     return nodes
+
+
+def _around(step: StoredStep, by_key: Mapping[str, StoredStep], in_flight: set[str]) -> list[str]:
+    """The nodes that a step ran inside, innermost first."""
+    names = []
+    while step.parent in by_key:
+        step = by_key[step.parent]
+        names.append(step.node)
+    # A container that never finished has no record, but it may be the only one that it can be.
+    return [*names, *in_flight] if step.parent is not None and len(in_flight) == 1 else names
+
+
+def _in_flight(run: StoredRun, taken: Counter[Pair]) -> set[str]:
+    """The graph's nodes that were sent more messages than they finished with."""
+    joins = {(e["source"], e["target"]) for e in run.topology["edges"] if e["kind"] == "join"}
+    sent, joined = Counter[str](), Counter[str]()
+    for (source, target), times in taken.items():
+        if (source, target) in joins:
+            joined[target] = max(joined[target], times)
+        else:
+            sent[target] += times
+    finished = Counter(step.node for step in run.steps if step.parent is None)
+    drawn = {node["name"] for node in run.topology["nodes"] if node["kind"] != "terminal"}
+    return drawn & (sent + joined - finished).keys()
 
 
 def _edges_taken(run: StoredRun) -> Counter[Pair]:
@@ -116,7 +138,9 @@ def _edges_taken(run: StoredRun) -> Counter[Pair]:
     return Counter((source, target) for source, targets in routes for target in targets)
 
 
-def _marks(run: StoredRun, nodes: Mapping[str, _Node], taken: Counter[Pair]) -> dict[str, Any]:
+def _marks(
+    run: StoredRun, nodes: Mapping[str, _Node], taken: Counter[Pair], in_flight: set[str]
+) -> dict[str, Any]:
     reached = {name for pair in taken for name in pair}
     marks = {}
     for name in (node["name"] for node in run.topology["nodes"]):
@@ -124,9 +148,13 @@ def _marks(run: StoredRun, nodes: Mapping[str, _Node], taken: Counter[Pair]) -> 
         classes = [] if node is None else [f"hue-{node.hue}"]
         if name not in reached:
             classes.append("unreached")
-        elif node is not None and not node.steps:
+        elif name in in_flight:
             classes.append("unfinished")
-        if run.stop and run.stop.kind == "failed" and run.stop.node == name:
+        if (
+            run.stop
+            and run.stop.kind == "failed"
+            and (run.stop.node == name or in_flight == {name})
+        ):
             classes.append("failed")
         marks[name] = {"id": None if node is None else node.id, "classes": " ".join(classes)}
     return marks
@@ -141,7 +169,7 @@ def _reason(run: StoredRun, status: str) -> str:
     ways = [
         e["label"] for e in run.topology["edges"] if (e["source"], e["target"]) == (ends[-1], "END")
     ]
-    condition = f" by the edge {ways[0]}" if len(ways) == 1 and ways[0] else ""
+    condition = f" by the edge \u201c{ways[0]}\u201d" if len(ways) == 1 and ways[0] else ""
     return f"The output of {ends[-1]} reached END{condition}."
 
 
@@ -152,34 +180,30 @@ def _trace_links(trace_ids: Sequence[str], jaeger_url: str | None) -> dict[str, 
     return {id: f"{base.rstrip('/')}/trace/{quote(id)}" for id in trace_ids if id.strip("0")}
 
 
-def _data(run: StoredRun, nodes: Mapping[str, _Node]) -> dict[str, Any]:
+def _data(run: StoredRun, nodes: Mapping[str, _Node], in_flight: set[str]) -> dict[str, Any]:
     reader = Reader(value_characters(min(len(run.steps), MAX_STEPS)))
     given = reader.read_input(run.input)
     return {
         "nodes": list(nodes),
         "hues": HUES,
         "input": vars(given),
-        "steps": list(_steps(run, nodes, reader)),
+        "steps": list(_steps(run, nodes, in_flight, reader)),
     }
 
 
-def _steps(run: StoredRun, nodes: Mapping[str, _Node], reader: Reader) -> Iterator[dict[str, Any]]:
+def _steps(
+    run: StoredRun, nodes: Mapping[str, _Node], in_flight: set[str], reader: Reader
+) -> Iterator[dict[str, Any]]:
     by_key = {step.key: step for step in run.steps}
     began = min((step.started for step in run.steps), default=0)
     half, total = MAX_STEPS // 2, len(run.steps)
-
-    def around(step: StoredStep) -> Iterator[int]:
-        while step.parent in by_key:
-            step = by_key[step.parent]
-            yield nodes[step.node].id
-
     for step in run.steps:
         usage = step.usage
         reading = reader.read(step.output, step.node if step.leaf else None, called=usage.calls > 0)
         if half <= step.index < total - half:
             continue
         details = {
-            "inside": list(around(step)),
+            "inside": [nodes[name].id for name in _around(step, by_key, in_flight)],
             "container": not step.leaf,
             "to": step.targets,
             "tokens": usage.tokens,

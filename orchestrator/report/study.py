@@ -106,7 +106,7 @@ class _Items:
     def _row(self, item: Mapping[str, Any]) -> list[Any]:
         cells = (item["cells"].get(column) for column in self._columns)
         row = [item["id"], item["status"], item["error"], item["tokens"], item["cost"], *cells]
-        return [cell[:_CELL_CHARACTERS] if isinstance(cell, str) else cell for cell in row]
+        return [cell[:_CELL_CHARACTERS] if isinstance(cell, str) else _exact(cell) for cell in row]
 
     def _details(self, item: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -114,15 +114,20 @@ class _Items:
             "run": item["run_id"],
             "error": item["error"] and clipped(item["error"]),
             "cells": [
-                (name, clipped(cell) if isinstance(cell, str) else cell)
+                (name, clipped(cell) if isinstance(cell, str) else _exact(cell))
                 for name, cell in item["cells"].items()
             ],
             "transcript": [
                 {name: part for name, part in entry.items() if part is not None}
-                | {"text": clipped(entry["text"])}
+                | {"text": clipped(str(entry["text"]))}
                 for entry in item["transcript"]
             ],
         }
+
+
+def _exact(cell: Any) -> Any:
+    """JavaScript would round a long whole number."""
+    return str(cell) if isinstance(cell, int) and abs(cell) > 2**53 else cell
 
 
 def _packed(value: object) -> str:

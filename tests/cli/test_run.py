@@ -175,6 +175,7 @@ def test_an_interrupt_keeps_the_conversation_so_far(cli, tmp_path, flow, number)
     assert process.returncode == 130
     assert [message["text"] for message in json.loads(out)["last"]] == ["hello", "Welcome."]
     assert json.loads((tmp_path / "o/result.json").read_text()) == json.loads(out)
+    assert "the command was interrupted" in (tmp_path / "o/report.html").read_text()
     if flow == "party":
         (tmp_path / "hang").unlink()
         hint = err.splitlines()[-1].partition("to go on: orchestrator ")[2]

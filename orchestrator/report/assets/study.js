@@ -201,8 +201,13 @@ async function choose(row) {
   );
 }
 
-const faceted = ({ name, position }) =>
-  position === STATUS || (position >= FIRST_CELL && data.facets.includes(name));
+// A study that names no filters gets one for each column with few values.
+function faceted({ name, position }) {
+  if (position < FIRST_CELL) return position === STATUS;
+  if (data.facets.length) return data.facets.includes(name);
+  return new Set(rows.map((row) => row.cells[position])).size <= Math.min(8, rows.length / 2);
+}
+
 $("#listing thead").append(html("tr", {}, columns.map(heading)));
 fill($("#facets"), {}, columns.filter(faceted).map(facet));
 $("#search").addEventListener("input", list);
