@@ -20,8 +20,8 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.dev  ## Install the peer engines, and time them beside this one
-	bash benchmarks/peers/setup.sh
-	$(BIN)/python benchmarks/peers/compare.py --python $(BIN)/python $(ARGS)
+	PYTHON=$(BIN)/python bash benchmarks/peers/setup.sh
+	$(BIN)/python -m benchmarks.peers.compare $(ARGS)
 
 lock:  ## Pin every package to the version that is installed
 	$(BIN)/python -m pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools \

@@ -1,0 +1,1 @@
+"""Each study, through the command, against a loopback server."""
