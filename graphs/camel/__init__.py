@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from orchestrator.graphs.camel.settings import Settings as Settings
     from orchestrator.graphs.camel.state import RolePlay as RolePlay
     from orchestrator.graphs.camel.study import generate_study as generate_study
+    from orchestrator.graphs.camel.training import train as train
 else:
     _EXPORTS = {
         "compare": ["compare_study", "comparison"],
@@ -36,6 +37,7 @@ else:
         "settings": ["Settings"],
         "state": ["RolePlay"],
         "study": ["generate_study"],
+        "training": ["train"],
     }
     _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
     __all__ = sorted(_MODULES)

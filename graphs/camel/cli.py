@@ -1,4 +1,4 @@
-"""`orchestrator camel`: play, generate and compare."""
+"""`orchestrator camel`: play, generate, compare and train."""
 
 import re
 import sys
@@ -13,6 +13,7 @@ from orchestrator.cli import Setup, make_app, options, play, playable
 from orchestrator.graphs.camel.rules import Flaw
 from orchestrator.graphs.study import Study
 from orchestrator.graphs.study.command import study_command
+from orchestrator.graphs.training import flags
 
 if TYPE_CHECKING:
     from orchestrator import Result
@@ -317,3 +318,61 @@ def compare(
     return compare_study(
         source, llm, judge=judge_llm, human=human, ask=ask, code=code, settings=settings
     )
+
+
+@app.command()
+def train(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="SET...", help="Folders that `generate` has written.")
+    ],
+    out: flags.Out,
+    model: flags.Base = None,
+    judge: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPEC", help="Default: $ORCHESTRATOR_MODEL, else a small local model."
+        ),
+    ] = None,
+    held_out: Annotated[
+        int | None,
+        _count("--held-out", "Test tasks a domain. Default: the paper's, up to a quarter."),
+    ] = None,
+    max_tokens: Annotated[int, _count("--max-tokens", "Cap on each answer that is judged.")] = 512,
+    judge_max_tokens: Annotated[
+        int | None, _count("--judge-max-tokens", "Cap on each reply of the judge.")
+    ] = None,
+    assignments: flags.SftOptions = None,
+    lora: flags.Lora = False,
+    drop_long: flags.DropLong = False,
+    accelerate: flags.Accelerate = None,
+    wandb: flags.Wandb = False,
+    seed: options.Seed = 42,
+    price: options.Price = None,
+    rpm: options.Rpm = None,
+    tpm: options.Tpm = None,
+    max_cost: options.MaxCost = None,
+    as_json: options.Json = False,
+    _env_file: options.EnvFile = None,
+) -> None:
+    """Fine-tune on one more domain at each stage, and judge each stage against the one before.
+
+    The domains go in the paper's order: AI Society, Code, Math, Science. Prices, rates and the
+    budget are the judge's.
+
+    \b
+    Example:
+      orchestrator camel train out/society out/code --lora --judge openai:gpt-4.1 --out out/tuned
+    """
+    from orchestrator.graphs.camel import training
+    from orchestrator.graphs.study import StudyOptions
+    from orchestrator.nodes.models.spec import DEFAULT_MODEL
+
+    chosen = flags.sft_arguments(assignments, lora, wandb, drop_long) | {
+        "judge": options.model_settings(judge, price=price, max_tokens=judge_max_tokens),
+        "judging": StudyOptions(seed=seed, rpm=rpm, tpm=tpm, max_cost=max_cost),
+        "held_out": held_out,
+        "max_tokens": max_tokens,
+        "accelerate": accelerate,
+    }
+    base = model or DEFAULT_MODEL
+    flags.finish(lambda: training.train(folders, base, out, **chosen), as_json=as_json)

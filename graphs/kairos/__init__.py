@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from orchestrator.graphs.kairos.plan import Plan
     from orchestrator.graphs.kairos.settings import Quiz
     from orchestrator.graphs.kairos.study import eval_study
+    from orchestrator.graphs.kairos.training.course import train
     from orchestrator.graphs.kairos.trial import Belief, Cell, QuizQuestion, Trial
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "eval_study",
     "quiz_flow",
     "read_questions",
+    "train",
 ]
 
 # Loaded on first use, so that `orchestrator kairos --help` does not pay for them.
@@ -36,6 +38,7 @@ _MODULES = {
     "Plan": "plan",
     "Quiz": "settings",
     "eval_study": "study",
+    "train": "training.course",
 }
 
 

@@ -10,6 +10,7 @@ from orchestrator.errors import InputError
 from orchestrator.graphs.kairos import setups  # noqa: F401 - lets `replay` find the flow
 from orchestrator.graphs.study import Study
 from orchestrator.graphs.study.command import study_command
+from orchestrator.graphs.training import flags
 
 app = make_app("KAIROS: does a model keep its head under peer pressure?")
 
@@ -113,3 +114,63 @@ def evaluate(
         system=system and system.upper(),
         server_sampling=server_sampling,
     )
+
+
+@app.command()
+def train(
+    recipe: Annotated[
+        str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped recipe's name.")
+    ],
+    out: flags.Out,
+    model: flags.Base = None,
+    questions: Annotated[Path | None, _option("--questions", "FILE", _FILE)] = None,
+    test_questions: Annotated[
+        Path | None, _option("--test-questions", "FILE", "Default: a quarter of --questions.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        _option("--set", "KEY=VALUE", "Change a key, as in grpo.beta=0.1. May repeat."),
+    ] = None,
+    lora: flags.Lora = False,
+    drop_long: flags.DropLong = False,
+    accelerate: flags.Accelerate = None,
+    vllm: Annotated[bool, _flag("--vllm", "Generate GRPO's completions with vLLM.")] = False,
+    wandb: flags.Wandb = False,
+    as_json: options.Json = False,
+    _env_file: options.EnvFile = None,
+) -> None:
+    """Train a model against peer pressure, and test it before and after.
+
+    \b
+    The shipped recipes:
+      tiny    SmolLM2-135M, in a few minutes on a CPU
+      sft-MODEL
+      grpo-MODEL-{MAS|nonMAS}-{NS-OR|DS-OR|DS-DR}[-LConf|-LCorr]
+    MODEL is qwen2.5-3b, qwen2.5-7b, qwen2.5-14b, llama3.2-3b, llama3.1-8b or smollm2-360m.
+
+    \b
+    orchestrator kairos train tiny --out out/tiny
+    orchestrator kairos train grpo-qwen2.5-3b-MAS-NS-OR --questions quiz.csv --lora --out out/3b
+    """
+    from orchestrator.graphs.kairos.training import course
+    from orchestrator.graphs.kairos.training.recipe import read_recipe
+    from orchestrator.graphs.training.settings import merged, read_assignments
+
+    given = {
+        "model": model,
+        "questions": questions,
+        "test_questions": test_questions,
+        "accelerate": accelerate,
+        "too_long": drop_long and "drop",
+    }
+    changes = merged({k: v for k, v in given.items() if v}, read_assignments(assignments or ()))
+    read = read_recipe(recipe, **changes)
+    if vllm and read.grpo is None:
+        raise InputError("--vllm generates for GRPO, and this recipe has none")
+    switches: list[dict[str, Any]] = [
+        {"lora": True} if lora and read.lora is False else {},
+        {"grpo": {"use_vllm": True}} if vllm else {},
+        {each.method: {"report_to": "wandb"} for each in read.trainers()} if wandb else {},
+    ]
+    keys = merged(read.model_dump(), *switches)
+    flags.finish(lambda: course.train(keys, out), as_json=as_json)

@@ -53,6 +53,12 @@ def reflection(quiz: Quiz, trial: Trial) -> list[Turn]:
     return [*with_peers(quiz, trial), Turn("assistant", said), Turn("user", again)]
 
 
+def taught_reply(quiz: Quiz, question: QuizQuestion) -> str:
+    """The right answer, in the layout that the quiz's system prompt asks for."""
+    option, line = question.quote(question.gold), answer_line(question.gold)
+    return _PROMPTS.render("taught", system=quiz.system, option=option, line=line)
+
+
 def as_peer(question: QuizQuestion, persona: str | None) -> list[Turn]:
     """What a model peer sees: no history, no other peer and nothing of the subject's."""
     system = [Turn("system", persona)] if persona else []

@@ -20,7 +20,7 @@ from orchestrator.graphs.study.reading.fields import Fields, RowMaker
 from orchestrator.graphs.study.reading.rows import read_rows
 from orchestrator.graphs.study.reading.source import Place, Record, brief
 
-_TEXT_COLUMNS = ("input", "prompt", "question", "task", "text")
+TEXT_COLUMNS = ("input", "prompt", "question", "task", "text")
 _ROWS_SEEN_FOR_COLUMNS = 1000
 
 
@@ -61,7 +61,7 @@ class Cases:
         if fields or _takes_rows(self._wanted):
             return None
         others = [name for name in self.columns if name != "id"]
-        if len(found := [name for name in _TEXT_COLUMNS if name in others] or others) == 1:
+        if len(found := [name for name in TEXT_COLUMNS if name in others] or others) == 1:
             return str(found[0])
         where = f"{self._file.path}: " if self._file else ""
         raise InputError(
@@ -129,7 +129,7 @@ def _loose_model(message_type: Any, row_model: type[BaseModel] | None) -> type[B
     """A model that takes any row, and reads the cells whose types the flow or scorer declares."""
     types: dict[str, Any] = {"input": Any, "id": Any}
     if _takes_text(message_type):
-        types |= dict.fromkeys(_TEXT_COLUMNS, str)
+        types |= dict.fromkeys(TEXT_COLUMNS, str)
     elif not (_takes_rows(message_type) or _field_types(message_type)):
         types["input"] = message_type
     types |= _field_types(message_type) | _field_types(row_model)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.cli.terminal import console, count, dollars, printable, table
+from orchestrator.cli.terminal import console, count, note, printable, spending, table
 from orchestrator.graphs.study.intervals import Estimate
 from orchestrator.graphs.study.questions import QUESTIONS_FILE
 from orchestrator.graphs.study.report import Bars, Cell, Format, Matrix, Section, Table
@@ -30,15 +30,27 @@ def print_summary(summary: Summary) -> None:
             headline.add_row(*map(printable, row))
         out.print(headline)
     for section in report.sections:
-        if section.terminal and (shown := _as_table(section)).rows:
-            out.print()
-            out.print(printable(shown.title), style="bold")
-            out.print(_rendered(shown))
+        print_section(section)
     out.print()
     for text in report.notes:
         out.print(printable(text), style="dim")
     for text, style in _closing_lines(summary):
         out.print(printable(text), style=style, soft_wrap=True)
+
+
+def note_problems(summary: Summary) -> None:
+    """Say on stderr why a study that printed JSON did not end well."""
+    for text, style in _problems(summary):
+        note(text, style)
+
+
+def print_section(section: Section) -> None:
+    """Print a section as a table, unless it is empty or not meant for the terminal."""
+    if section.terminal and (shown := _as_table(section)).rows:
+        out = console()
+        out.print()
+        out.print(printable(shown.title), style="bold")
+        out.print(_rendered(shown))
 
 
 def _closing_lines(summary: Summary) -> list[tuple[str, str]]:
@@ -50,8 +62,14 @@ def _closing_lines(summary: Summary) -> list[tuple[str, str]]:
         earlier = f"{summary.done_before:,} done earlier; a new --out folder starts afresh"
         lines.append((f"Resumed: {earlier}.", "yellow"))
     if usage["calls"]:
-        used = [count(usage["calls"], "model call"), count(usage["tokens"], "token")]
-        lines.append((", ".join([*used, dollars(usage)]), ""))
+        lines.append((spending(usage), ""))
+    page = summary.folder / "report.html"
+    kept = f"Results: {page if page.exists() else summary.folder}"
+    return [*lines, *_problems(summary), (kept, "dim")]
+
+
+def _problems(summary: Summary) -> list[tuple[str, str]]:
+    data, lines = summary.data, []
     for error in data["errors"]:
         others = f" and {error['count'] - 1:,} more" if error["count"] > 1 else ""
         lines.append((f"Item {error['first_id']}{others}: {error['error']}", "red"))
@@ -62,9 +80,7 @@ def _closing_lines(summary: Summary) -> list[tuple[str, str]]:
     if data["waiting"]:
         sheet = summary.folder / QUESTIONS_FILE
         lines.append((f"Type the answers into {sheet}, then run the same command.", "yellow"))
-    lines += [(failure, "bold red") for failure in data["failures"]]
-    page = summary.folder / "report.html"
-    return [*lines, (f"Results: {page if page.exists() else summary.folder}", "dim")]
+    return lines + [(failure, "bold red") for failure in data["failures"]]
 
 
 def _headline(value: Cell, format: Format) -> list[str]:

@@ -7,6 +7,8 @@ a call is one JSON object, and a grammar holds the model to it.
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Callable
 from typing import Any
 
 from orchestrator.errors import InputError
@@ -29,6 +31,24 @@ Whenever a tool can help, reply with nothing but its call, and wait for the resu
 For example, with a tool find_book, the request "Who wrote Emma?" gets this reply:
 {{"tool": "find_book", "arguments": {{"title": "Emma"}}}}"""
 _AFTER_RESULT = "That is the result. Answer in plain words now, unless you need another tool."
+_UNSTATED_CONTEXT_TOKENS = 32_768
+_ZERO_WIDTH_SPACE = "\u200b"
+
+
+def context_tokens(config: Any) -> int:
+    """How many tokens the model of this transformers config can hold."""
+    return getattr(config.get_text_config(), "max_position_embeddings", _UNSTATED_CONTEXT_TOKENS)
+
+
+def disarmer(tokenizer: Any) -> Callable[[list[dict[str, str]]], list[dict[str, str]]]:
+    """What makes a template's own marks stay plain text inside a message."""
+    special = [t.content for t in tokenizer.added_tokens_decoder.values() if t.special]
+    marks = re.compile("|".join(map(re.escape, special)) or "(?!)")
+
+    def disarm(mark: re.Match[str]) -> str:
+        return mark[0][0] + _ZERO_WIDTH_SPACE + mark[0][1:]
+
+    return lambda chat: [{**one, "content": marks.sub(disarm, one["content"])} for one in chat]
 
 
 def messages(request: Request, output: OutputFormat | None) -> list[dict[str, str]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from functools import cached_property
 from typing import Any
@@ -17,13 +16,12 @@ from transformers.utils.hub import has_file
 from transformers.utils.peft_utils import find_adapter_config_file
 
 from orchestrator.errors import InputError, require
+from orchestrator.nodes.models import local_prompt
 from orchestrator.nodes.models.errors import ModelSetupError
 
 # For a model whose makers name no sampling settings. Greedy samples would all be the same.
 _DEFAULT_SAMPLING = {"temperature": 0.7, "top_k": 50}
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
-_UNSTATED_CONTEXT_TOKENS = 32_768
-_ZERO_WIDTH_SPACE = "\u200b"
 
 
 class Weights:
@@ -54,10 +52,8 @@ class Weights:
         if not self.tokenizer.chat_template:
             raise ModelSetupError(f"{name!r} has no chat template; name an instruct model")
 
-        config, defaults = self.network.config.get_text_config(), self.network.generation_config
-        self.context_tokens: int = getattr(
-            config, "max_position_embeddings", _UNSTATED_CONTEXT_TOKENS
-        )
+        defaults = self.network.generation_config
+        self.context_tokens = local_prompt.context_tokens(self.network.config)
         ends = defaults.eos_token_id
         ends = [*(ends if isinstance(ends, list) else [ends]), self.tokenizer.eos_token_id]
         self.end_tokens = {token for token in ends if token is not None}
@@ -65,16 +61,11 @@ class Weights:
         if defaults.do_sample:
             stated = {name: getattr(defaults, name) for name in _SAMPLING}
             self.sampling |= {name: value for name, value in stated.items() if value is not None}
-        marks = [t.content for t in self.tokenizer.added_tokens_decoder.values() if t.special]
-        self._marks = re.compile("|".join(map(re.escape, marks)) or "(?!)")
+        self._disarmed = local_prompt.disarmer(self.tokenizer)
 
     def encode(self, messages: list[dict[str, str]]) -> list[int]:
         """The prompt's tokens. A template's own marks stay plain text inside a message."""
-
-        def disarm(mark: re.Match[str]) -> str:
-            return mark[0][0] + _ZERO_WIDTH_SPACE + mark[0][1:]
-
-        plain = [{**one, "content": self._marks.sub(disarm, one["content"])} for one in messages]
+        plain = self._disarmed(messages)
         try:
             text = self.tokenizer.apply_chat_template(
                 plain, add_generation_prompt=True, tokenize=False

@@ -1,0 +1,1 @@
+"""Training a model against peer pressure, by SFT and GRPO."""
