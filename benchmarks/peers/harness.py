@@ -61,6 +61,24 @@ async def measure(adapter: Any, workload: str, n: int) -> workloads.Metrics:
     return await once(adapter, n)
 
 
+def cell(engine: str, workload: str, n: int) -> dict[str, Any]:
+    for key in list(os.environ):
+        if key.startswith(SCRUBBED) or key.lower().endswith("_proxy"):
+            del os.environ[key]
+    os.environ.update(QUIET)
+    adapter = importlib.import_module(f"{__package__}.engines.{engine.replace('-', '_')}")
+    found: dict[str, Any] = {"status": "ok", "n": n, "python": sys.version.split()[0]}
+    if adapter.DISTRIBUTION:
+        found["version"] = importlib.metadata.version(adapter.DISTRIBUTION)
+    if not hasattr(adapter, ADAPTER_FUNCTIONS.get(workload, workload)):
+        found["status"] = "-"
+    elif workload == "import":
+        found["metrics"] = cold_start(adapter.__name__)
+    else:
+        found["metrics"] = asyncio.run(measure(adapter, workload, n))
+    return found
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engine", choices=[OURS, FLOOR, *PEERS])
@@ -70,22 +88,7 @@ def main() -> None:
     n = WORKLOADS[given.workload].size if given.n is None else given.n
     if n < 2:
         parser.error("-n must be at least 2")
-    for key in list(os.environ):
-        if key.startswith(SCRUBBED) or key.lower().endswith("_proxy"):
-            del os.environ[key]
-    os.environ.update(QUIET)
-
-    adapter = importlib.import_module(f"{__package__}.engines.{given.engine.replace('-', '_')}")
-    line: dict[str, Any] = {"status": "ok", "n": n, "python": sys.version.split()[0]}
-    if adapter.DISTRIBUTION:
-        line["version"] = importlib.metadata.version(adapter.DISTRIBUTION)
-    if not hasattr(adapter, ADAPTER_FUNCTIONS.get(given.workload, given.workload)):
-        line["status"] = "-"
-    elif given.workload == "import":
-        line["metrics"] = cold_start(adapter.__name__)
-    else:
-        line["metrics"] = asyncio.run(measure(adapter, given.workload, n))
-    print(json.dumps(line))
+    print(json.dumps(cell(given.engine, given.workload, n)))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from tests.support.fake_openai import FakeOpenAI
 from tests.support.processes import COMMAND, environment
 
 MAX_RATIO, MAX_MEGABYTES = 1.2, 300
-FEW = 2  # items in the run that measures what the command costs at any size
+FEW = 5  # items in the run that measures what the command costs at any size
 
 
 @dataclass(frozen=True)

@@ -10,25 +10,34 @@ import pytest
 from benchmarks.figures import growth
 from benchmarks.peers import tables, workloads
 from benchmarks.peers.catalog import WORKLOADS
-from benchmarks.studies.__main__ import measure
+from benchmarks.studies.__main__ import FEW, measure
 from benchmarks.studies.cases import CASES
 from tests.support import processes
 
 ROOT = Path(__file__).parents[2]
+EVERY_WORKLOAD = """
+from benchmarks.peers.harness import WORKLOADS, cell
+for name in WORKLOADS:
+    print(name, cell("ours", name, 3)["status"])
+"""
 
 
 def test_every_workload_runs_on_this_engine():
-    options = ["--peers", "--scale=0.001", "--repeat=1", "--json"]
+    done = processes.python("-c", EVERY_WORKLOAD, cwd=ROOT)
+    assert done.stdout.splitlines() == [f"{name} ok" for name in WORKLOADS], done.stderr
+
+
+def test_the_comparison_samples_each_engine_in_its_own_process():
+    options = ["--peers", "--workloads=hop", "--scale=0.001", "--repeat=2", "--json"]
     done = processes.python("-m", "benchmarks.peers.compare", *options, cwd=ROOT)
     assert done.returncode == 0, done.stderr
-    results = json.loads(done.stdout)
-    statuses = {name: cells["ours"]["status"] for name, cells in results.items()}
-    assert statuses == dict.fromkeys(WORKLOADS, "ok")
+    cells = json.loads(done.stdout)["hop"]
+    assert {name: len(cell["samples"]) for name, cell in cells.items()} == {"ours": 2, "floor": 2}
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_every_study_does_its_planned_work(name):
-    assert measure(CASES[name], 2).cpu_seconds > 0
+    assert measure(CASES[name], FEW).cpu_seconds > 0
 
 
 def test_a_wrong_result_is_not_timed():
