@@ -49,7 +49,8 @@ class Checks:
 
     def unbounded_loops(self) -> dict[Node, list[str]]:
         loops: dict[Node, list[str]] = {}
-        for cycle in _cycles(self._draw(bounded_too=False)):
+        bounded = any(edge.max is not None for edge in self._plan.edges())
+        for cycle in _cycles(self._draw(bounded_too=False)) if bounded else self._all_cycles:
             members = self._nodes_in(cycle)
             names = [node.name for node in members]
             loops |= dict.fromkeys(members, names)
@@ -57,6 +58,10 @@ class Checks:
             if edge.max is None:
                 loops.setdefault(edge.targets[0], ["IDLE", *edge.target_names])
         return loops
+
+    @cached_property
+    def _all_cycles(self) -> list[set[Vertex]]:
+        return list(_cycles(self._graph))
 
     @cached_property
     def _order(self) -> dict[Vertex, int]:
@@ -94,7 +99,7 @@ class Checks:
         for node in plan.nodes:
             if not graph.out_degree(node):
                 yield f"node {node.name!r} is a dead end; add an edge to a node, END or DROP"
-        for cycle in _cycles(graph):
+        for cycle in self._all_cycles:
             leaves = any(after not in cycle for vertex in cycle for after in graph[vertex])
             if not leaves and cycle.isdisjoint(plan.channels):
                 names = ", ".join(repr(node.name) for node in self._nodes_in(cycle))
