@@ -119,8 +119,7 @@ class Checks:
     def _join(self, join: Join) -> Iterator[str]:
         if not self._plan.routes[ENTRY]:
             return
-        reached = self._reach(ENTRY, without=join, wait_at_joins=False)
-        if missing := [s for s in join.sources if s not in reached and s is not ENTRY]:
+        if missing := [source for source in join.sources if not self._can_precede(source, join)]:
             names = ", ".join(repr(node.name) for node in missing)
             yield f"{join.name} can never fill, as {names} cannot run before it; add a path there"
         elif self._most_branches(join) < len(join.sources):
@@ -134,7 +133,16 @@ class Checks:
                 "happen again without passing it; lead the loop back from after the join"
             )
 
-    def _reach(self, start: Vertex, without: Join, wait_at_joins: bool = True) -> set[Vertex]:
+    def _can_precede(self, source: Vertex, join: Join) -> bool:
+        """Whether some path from START reaches one of a join's sources without passing the join."""
+        dominators = self._dominators
+        if source not in dominators:
+            return False
+        while source is not join and source is not dominators[join]:
+            source = dominators[source]
+        return source is not join
+
+    def _reach(self, start: Vertex, without: Join) -> set[Vertex]:
         """What a message can reach after `start`, if it may not pass `without`."""
         successors = self._successors
         reached: set[Vertex] = set()
@@ -144,7 +152,7 @@ class Checks:
             for vertex in successors[frontier.pop()]:
                 if vertex in reached or vertex is without:
                     continue
-                if wait_at_joins and isinstance(vertex, Join):
+                if isinstance(vertex, Join):
                     arrivals[vertex] += 1
                     if arrivals[vertex] < len(vertex.sources):
                         continue
