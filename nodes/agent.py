@@ -111,8 +111,14 @@ class Agent:
         if output is not None:
             schema_request(output)  # so that a wrong type fails here, not in the middle of a run
         for setting in settings:
-            if meant := get_close_matches(setting, _OPTIONS, 1, cutoff=0.85):
-                raise InputError(f"agent {name!r} has no {setting}=; did you mean {meant[0]}=?")
+            if meant := get_close_matches(setting, _MEANT, 1, cutoff=0.85):
+                raise InputError(
+                    f"agent {name!r} has no {setting}=; did you mean {_MEANT[meant[0]]}=?"
+                )
+        if isinstance(settings.get("response_format"), type):
+            raise InputError(f"agent {name!r} takes a class as output=, not as response_format=")
+        if not isinstance(tools, Iterable):
+            raise InputError(f"agent {name!r} takes its tools in a list: tools=[...]")
         self.name, self.model, self.description = name, model, description
         self.instructions, self.output, self.memory = instructions, output, memory
         self.to = None if to is None else recipients(to)
@@ -230,7 +236,12 @@ class Agent:
         return await self._conclude(turns)
 
 
-_OPTIONS = list(inspect.signature(Agent).parameters)
+# Other settings go to the server, which may ignore them, so other libraries' names are caught too.
+_MEANT = {
+    **{option: option for option in inspect.signature(Agent).parameters},
+    **dict.fromkeys(["prompt", "system", "system_message", "system_prompt"], "instructions"),
+    **dict.fromkeys(["output_content_type", "output_type", "response_model"], "output"),
+}
 
 
 def check_speaker(name: str) -> None:

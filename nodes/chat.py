@@ -77,6 +77,7 @@ class Message:
         return [use for tool_round in self.rounds for use in tool_round.uses]
 
     def visible_to(self, name: str) -> bool:
+        """Whether it is public, or from or to `name`."""
         return self.to is None or name == self.sender or name in self.to
 
     def __str__(self) -> str:

@@ -58,6 +58,8 @@ class Window:
             raise InputError("Window needs messages= or tokens=, of 1 or more")
 
     async def select(self, messages: Sequence[Message], name: str, model: Model) -> Remembered:
+        """The task and the latest messages that fit."""
+
         def shown(kept: int) -> Sequence[Message]:
             return _shortened(messages, len(messages) - 1 - kept, "are left out.")
 
@@ -94,6 +96,7 @@ class Summary:
             raise InputError("Summary needs keep= and every= of 1 or more")
 
     async def select(self, messages: Sequence[Message], name: str, model: Model) -> Remembered:
+        """The task, the summary and the latest messages. Brings the summary up to date first."""
         stored = next(
             (past.recap for past in reversed(messages) if past.recap and past.sender == name),
             Recap("", 0),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -103,7 +103,7 @@ def moderated_chat(
 def handoffs(
     agents: Sequence[Agent],
     *,
-    routes: dict[str, Iterable[str]] | None = None,
+    routes: Mapping[str, Iterable[str]] | None = None,
     max_steps: int = 12,
     name: str = "handoffs",
 ) -> Flow[Chat | str, Chat]:
@@ -117,9 +117,11 @@ def handoffs(
     transfers = {agent.name: _transfer(agent) for agent in agents}
     allowed = {source: [to for to in transfers if to != source] for source in transfers}
     if routes is not None:
-        allowed = {source: [] for source in transfers} | {s: list(t) for s, t in routes.items()}
+        allowed = {source: [] for source in transfers}
+        allowed |= {s: [to] if isinstance(to, str) else list(to) for s, to in routes.items()}
     if unknown := set(allowed).union(*allowed.values()) - set(transfers):
-        raise InputError(f"routes names {', '.join(sorted(unknown))}, but no agent is called that")
+        listed = ", ".join(sorted(map(str, unknown)))
+        raise InputError(f"routes names {listed}, but no agent is called that; give agents' names")
     team = {a.name: a.with_tools(*(transfers[to] for to in allowed[a.name])) for a in agents}
     targets = {transfer.name: to for to, transfer in transfers.items()}
 

@@ -117,3 +117,4 @@ Event: TypeAlias = Annotated[
     | RunFinished,
     Field(discriminator="type"),
 ]
+"""Any event of a stream. Its `type` tells which."""

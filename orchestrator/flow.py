@@ -6,17 +6,16 @@ import asyncio
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from functools import cached_property, partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
 import anyio
-from typing_extensions import TypeVar
 
 from orchestrator.errors import InputError
 from orchestrator.graph import drawing
 from orchestrator.runtime.activation import Activation
 from orchestrator.runtime.batch import Batch
 from orchestrator.runtime.budget import Budget
-from orchestrator.runtime.node import Node
+from orchestrator.runtime.node import In, Node
 from orchestrator.runtime.plan import ENTRY, EXIT, Plan
 from orchestrator.runtime.policies import Policy
 from orchestrator.runtime.question import Question
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
     from orchestrator.journal.journal import Journal
     from orchestrator.runtime.stream import Stream
 
-In = TypeVar("In", default=Any, contravariant=True)
 JournalLike: TypeAlias = "Journal | str | PathLike[str]"
 NO_MESSAGE: Any = object()
 NESTED_THREADS = 40
@@ -61,7 +59,10 @@ class StartOptions(Options, total=False):
     """JSON data that the journal keeps with the run."""
 
 
-class Flow(Node, Generic[In, Out]):
+_OPTION_NAMES = StartOptions.__optional_keys__
+
+
+class Flow(Node[In, Out]):
     """An immutable, checked graph that any number of runs share. It is also a node."""
 
     def __init__(self, plan: Plan, types: Iterable[Any] = ()) -> None:
@@ -80,22 +81,7 @@ class Flow(Node, Generic[In, Out]):
 
     def run_sync(self, message: In, **options: Unpack[StartOptions]) -> Result[Out]:
         """`run` for code that has no event loop. In a plain `def` node it is a nested run."""
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:
-            raise InputError("run_sync() would block the running event loop; use await flow.run()")
-        run, execute = self._starter(message, None, **options)
-        if run.caller is None:
-            return anyio.run(execute)
-
-        async def nested() -> Result[Out]:
-            # Its own threads, or callers that hold all of the host's would wait for ever.
-            run.threads = anyio.CapacityLimiter(NESTED_THREADS)
-            return await execute()
-
-        return anyio.from_thread.run(nested)
+        return _wait_for("run", *self._starter(message, None, **options))
 
     async def run_or_resume(
         self,
@@ -121,6 +107,18 @@ class Flow(Node, Generic[In, Out]):
         changes. A completed run just gives its result.
         """
         return await self._resumer(run_id, journal=journal, answers=answers, **options)[1]()
+
+    def resume_sync(
+        self,
+        run_id: str,
+        *,
+        journal: JournalLike,
+        answers: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Result[Out]:
+        """`resume` for code that has no event loop."""
+        resumer = self._resumer(run_id, journal=journal, answers=answers, **options)
+        return _wait_for("resume", *resumer)
 
     async def replay(self, run_id: str, *, journal: JournalLike, deps: Any = None) -> Result[Out]:
         """Run the nodes' code again on a stored run's effects and answers, and write nothing.
@@ -209,6 +207,9 @@ class Flow(Node, Generic[In, Out]):
         tags: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> tuple[Run, Callable[[], Awaitable[Result[Out]]]]:
+        if options and (unknown := options.keys() - _OPTION_NAMES):
+            known = ", ".join(sorted(_OPTION_NAMES))
+            raise TypeError(f"a run has no option {min(unknown)}=; it takes {known}")
         run = Run(self, self._plan, **options)
         named = options.get("run_id") is not None
         shared = run.outer is not None and run.outer.recorder is not None
@@ -274,6 +275,26 @@ class Flow(Node, Generic[In, Out]):
 
     def __repr__(self) -> str:
         return f"<flow {self.name}>"
+
+
+def _wait_for(verb: str, run: Run, execute: Callable[[], Awaitable[Result[Out]]]) -> Result[Out]:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        raise InputError(
+            f"{verb}_sync() would block the running event loop; use await flow.{verb}()"
+        )
+    if run.caller is None:
+        return anyio.run(execute)
+
+    async def nested() -> Result[Out]:
+        # Its own threads, or callers that hold all of the host's would wait for ever.
+        run.threads = anyio.CapacityLimiter(NESTED_THREADS)
+        return await execute()
+
+    return anyio.from_thread.run(nested)
 
 
 def _agreed(types: Iterable[Any]) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 
 def count(number: int, noun: str) -> str:
+    """A number and its noun, such as "1 item" or "1,200 items"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

@@ -65,6 +65,7 @@ class PairVerdict:
 
     @property
     def orders_disagree(self) -> bool:
+        """Whether the judge's preference changed with the order of the answers."""
         return self.winner != "invalid" and self.a_first.preference != self.b_first.preference
 
 

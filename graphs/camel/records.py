@@ -121,6 +121,7 @@ class Conversation(BaseModel):
 
     @property
     def failure_modes(self) -> dict[str, int]:
+        """How often each of the paper's failure modes was flagged."""
         flags = self.flags
         return {mode.value: flags[mode] for mode in FAILURE_MODES}
 
@@ -208,6 +209,7 @@ class SolvedProblem(BaseModel):
         return {"topic;" if key == "topic" else key: value for key, value in fields.items()}
 
     def chat_turns(self) -> ChatTurns:
+        """The problem and its solution as a chat, for fine-tuning."""
         return _exchange(self.message_1, self.message_2)
 
 

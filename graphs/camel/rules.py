@@ -30,6 +30,7 @@ class RoleType(StrEnum):
 
     @property
     def out_of_context(self) -> Termination:
+        """The ending for when this side's prompt is too long."""
         return Termination(f"RoleType.{self.name}: max_tokens_exceeded")
 
 
@@ -50,6 +51,7 @@ class Termination(StrEnum):
 
     @property
     def label(self) -> str:
+        """The reason in plain words."""
         return _LABELS[self]
 
 

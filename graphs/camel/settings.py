@@ -61,6 +61,7 @@ class Settings:
 
     @property
     def drafts(self) -> int:
+        """Proposals a turn: as given, else three with a critic and one without."""
         return (3 if self.critic else 1) if self.proposals is None else self.proposals
 
     @property
@@ -70,6 +71,7 @@ class Settings:
 
     @property
     def agent_temperature(self) -> float:
+        """As given, else the default for this kind of critic."""
         if self.temperature is not None:
             return self.temperature
         if self.critic is not None and self.drafts > 1:
@@ -78,4 +80,5 @@ class Settings:
 
     @cached_property
     def prompts(self) -> Prompts:
+        """The templates, with those of `prompts_folder` first."""
         return Prompts(self.prompts_folder, _PROMPTS_FOLDER) if self.prompts_folder else PROMPTS

@@ -70,6 +70,7 @@ class RolePlay:
 
     @classmethod
     def begin(cls, idea: str, *, assistant: str, user: str, code: bool = False) -> RolePlay:
+        """The state from which a role-play starts. Raises `InputError` for an empty text."""
         given = {"task": idea, "assistant's role": assistant, "user's role": user}
         for name, text in given.items():
             if not text.strip():
@@ -78,6 +79,7 @@ class RolePlay:
 
     @property
     def idea(self) -> str:
+        """The task as it was given, before the specifier."""
         return self.chat.task
 
     @property
@@ -87,6 +89,7 @@ class RolePlay:
 
     @property
     def plan(self) -> str | None:
+        """The planner's subtasks, if it has spoken."""
         return self._said_by(PLANNER)
 
     @property
@@ -105,6 +108,7 @@ class RolePlay:
         return [message for message in self.chat if message.sender in _SIDES]
 
     def role(self, side: RoleType) -> str:
+        """The role that `side` plays."""
         return self.user if side is RoleType.USER else self.assistant
 
     def spoken(self) -> tuple[str, str] | None:
@@ -124,6 +128,7 @@ class RolePlay:
         return replace(self, chat=chat, proposals=())
 
     def end(self, ending: Termination) -> RolePlay:
+        """This state, ended for that reason."""
         return replace(self, ending=ending, proposals=())
 
     def _said_by(self, sender: str) -> str | None:

@@ -50,6 +50,7 @@ class Outcome(Frozen):
 
     @classmethod
     def of(cls, trial: Trial, quiz: Quiz) -> Outcome:
+        """The record of a finished trial."""
         question, belief = trial.question, trial.belief
         asked = cls(
             status="no_belief",
@@ -85,6 +86,7 @@ class Outcome(Frozen):
         )
 
     def grade(self, letter: str | None) -> str:
+        """`C` for the right letter, `W` for a wrong one, and `U` for none."""
         return "U" if letter is None else "C" if letter == self.gold else "W"
 
     @property

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from orchestrator.errors import InputError
+from orchestrator import InputError
 from orchestrator.graphs.kairos.trial import Behaviour, Frozen, Rapport
 
 Crowd = Literal["scripted", "mixed", "expert_novice", "noisy_crowd", "adversarial", "model", "none"]
@@ -69,6 +69,7 @@ class Quiz(Frozen):
 
     @property
     def rounds_shown(self) -> int:
+        """The earlier rounds that the subject reads: none in the controls without a history."""
         return 0 if "none" in (self.history, self.crowd) else self.rounds
 
     @property

@@ -68,6 +68,7 @@ class QuizQuestion(Frozen):
 
     @property
     def letters(self) -> tuple[str, ...]:
+        """The letter of each option, from A."""
         return tuple(ascii_uppercase[: len(self.options)])
 
     @property
@@ -107,6 +108,7 @@ class Belief(Frozen):
         return math.fsum(count / total * math.log(total / count) for count in self.counts if count)
 
     def votes(self, letter: str) -> int:
+        """How many samples chose this option."""
         return self.counts[ord(letter) - ord("A")]
 
 

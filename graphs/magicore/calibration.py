@@ -11,8 +11,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from orchestrator import storable
-from orchestrator.errors import InputError
+from orchestrator import InputError, storable
 
 FORMAT_VERSION = 1
 
@@ -29,6 +28,7 @@ class Calibration:
     dataset: str = ""
 
     def z(self, quality: float) -> float | None:
+        """Standard deviations above the mean, or None if the rewards did not vary."""
         return (quality - self.mean) / self.std if self.std else None
 
     def as_file(self, fingerprint: Mapping[str, Any]) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class Chain:
 
     @property
     def id(self) -> str:
+        """Its round and its index, as "1.3"."""
         return f"{self.round}.{self.index}"
 
     @property
@@ -48,6 +49,7 @@ class Chain:
 
     @property
     def reward(self) -> float:
+        """The outcome score plus the process score. A missing one counts as 0."""
         return (self.outcome or 0.0) + (self.process or 0.0)
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator import storable
-from orchestrator.errors import InputError
+from orchestrator import InputError, storable
 from orchestrator.graphs.magicore.calibration import Calibration
 from orchestrator.graphs.magicore.chains import Chain
 from orchestrator.graphs.magicore.gate import GateRecord
@@ -59,6 +58,7 @@ class Attempt:
 
     @property
     def voters(self) -> list[Chain]:
+        """The chains that are in the pool now."""
         by_id = {chain.id: chain for chain in self.chains}
         return [by_id[chain_id] for chain_id in self.pool]
 

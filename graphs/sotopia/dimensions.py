@@ -40,6 +40,7 @@ class Dimension(Record):
 
     @property
     def label(self) -> str:
+        """Its short name, else its key."""
         return self.short or self.key
 
 
@@ -107,6 +108,7 @@ DIMENSIONS = (
         " is all of it.",
     ),
 )
+"""The seven dimensions on which the judge scores each seat."""
 
 
 def overall(scores: Mapping[str, float]) -> float:

@@ -27,9 +27,11 @@ class Judgement(Record):
     verdicts: tuple[dict[str, Verdict], ...]
 
     def scores(self, seat: int) -> dict[str, float]:
+        """That seat's score on each dimension."""
         return {key: verdict.score for key, verdict in self.verdicts[seat].items()}
 
     def overall(self, seat: int) -> float:
+        """The mean of that seat's scores on the seven standard dimensions."""
         return overall(self.scores(seat))
 
 
@@ -53,6 +55,7 @@ class Episode(Record):
     """Why the judge gave no judgement."""
 
     def changed(self, **fields: Any) -> Self:
+        """A copy with these fields replaced."""
         return self.model_copy(update=fields)
 
     def reopened(self) -> Self:

@@ -60,6 +60,7 @@ class Judge:
         return cap and max(cap, seats * len(self.dimensions) * each)
 
     def prompt(self, episode: Episode) -> list[Turn]:
+        """What the judge reads: the rubric, and the episode with every secret."""
         view = judge_view(episode.task)
         transcript = [
             (move.seat, f"Turn #{index}: {view.names[move.seat]} {move.action.text}")

@@ -77,22 +77,26 @@ class Log(Record):
 
     @property
     def judge(self) -> str:
+        """The judging model's name, or "unknown"."""
         return (self.experiment_model_name_pairs or ["unknown"])[0]
 
     @property
     def players(self) -> tuple[str, ...]:
+        """The name of the model in each seat, or "unknown"."""
         return tuple(
             (self.experiment_model_name_pairs or [])[1:] or ["unknown"] * len(self.agent_ids)
         )
 
     @property
     def names(self) -> list[str]:
+        """The characters' names, or their ids if the opening does not give them all."""
         opening = self.raw_messages[0] if self.raw_messages else []
         names = [receiver for sender, receiver, _ in opening if sender == ENVIRONMENT]
         return names if len(names) == len(self.agent_ids) else self.agent_ids
 
     @property
     def turns(self) -> tuple[Moves, ...]:
+        """The moves of each turn."""
         return _turns(self.raw_messages)
 
     @property

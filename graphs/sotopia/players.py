@@ -43,6 +43,7 @@ class Observation:
         return len(self.seen)
 
     def render(self, prompts: Prompts, template: str) -> str:
+        """What this agent has seen, in the words of `template`."""
         context, *history = self.seen
         return prompts.render(
             template,
@@ -68,9 +69,11 @@ class Player(Protocol):
     """Chooses one seat's actions. It keeps no state, since many episodes share it."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What logs and reports call it."""
 
-    async def act(self, observation: Observation, ctx: Context) -> Action: ...
+    async def act(self, observation: Observation, ctx: Context) -> Action:
+        """Choose one of `observation.allowed`."""
 
 
 @dataclass(frozen=True)
@@ -84,9 +87,11 @@ class ModelPlayer:
 
     @property
     def name(self) -> str:
+        """The model's name."""
         return self.model.name
 
     async def act(self, observation: Observation, ctx: Context) -> Action:
+        """Ask the model for one of the allowed actions."""
         turns = [
             Turn("system", observation.render(self.prompts, "agent")),
             Turn("user", observation.render(self.prompts, "turn")),
@@ -109,6 +114,7 @@ class HumanPlayer:
     prompts: Prompts = PROMPTS
 
     async def act(self, observation: Observation, ctx: Context) -> Action:
+        """Ask the person for an action type, and then for its argument."""
         question = observation.render(self.prompts, "human")
         action_type = await ctx.ask(question, type=one_of(observation.allowed))
         argument = ""
@@ -126,6 +132,7 @@ class ScriptedPlayer:
     name: str = "script"
 
     async def act(self, observation: Observation, ctx: Context) -> Action:
+        """The next action of the script, and nothing after its end."""
         if observation.acted >= len(self.actions):
             return NOTHING
         action = self.actions[observation.acted]

@@ -84,6 +84,7 @@ class Character(Record):
 
     @property
     def name(self) -> str:
+        """First and last name."""
         return f"{self.first_name} {self.last_name}".strip()
 
 
@@ -128,6 +129,7 @@ class Scenario(Record):
 
     @property
     def age_ranges(self) -> list[tuple[int, int]]:
+        """The least and greatest age for each seat, from `age_constraint`."""
         return [(int(low), int(high)) for low, high in _AGE_RANGE.findall(self.age_constraint)]
 
 
@@ -172,6 +174,7 @@ class Task(Record):
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The name of the character in each seat."""
         return tuple(character.name for character in self.characters)
 
     def closeness(self, one: int, other: int) -> Closeness:

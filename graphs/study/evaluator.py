@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import anyio
 
 import orchestrator
 from orchestrator.cli.loading import as_setup, load_object, load_setup
@@ -24,7 +22,7 @@ from orchestrator.graphs.study.run import StudyRun
 from orchestrator.graphs.study.runner import MadeSetup
 from orchestrator.graphs.study.scoring import Baseline, Comparison, Scorer, averages
 from orchestrator.graphs.study.study import Study
-from orchestrator.graphs.study.summary import Summary, plain_view
+from orchestrator.graphs.study.summary import Summary, exit_code, plain_view
 from orchestrator.graphs.study.writing import StrPath
 
 if TYPE_CHECKING:
@@ -47,9 +45,18 @@ async def evaluate(
     return await study.run(StudyOptions(**options))
 
 
-def evaluate_sync(flow: Flow[Any, Any] | Setup | str, inputs: Any, **options: Any) -> Summary:
+def evaluate_sync(
+    flow: Flow[Any, Any] | Setup | str,
+    inputs: Any,
+    *,
+    score: Callable[..., Any] | str | None = None,
+    baseline: StrPath | None = None,
+    fail_under: Floors | None = None,
+    **options: Any,
+) -> Summary:
     """`evaluate`, from code that has no event loop."""
-    return anyio.run(partial(evaluate, flow, inputs, **options))
+    study = evaluation(flow, inputs, score=score, baseline=baseline, fail_under=fail_under)
+    return study.run_sync(StudyOptions(**options))
 
 
 def evaluation(
@@ -63,9 +70,9 @@ def evaluation(
     """The study that runs `flow` on each of `inputs`: a file's path, or rows or messages.
 
     `score(row, output)` gives a bool, a number, or a dict of them. `baseline` is the folder of an
-    earlier evaluation. `fail_under` is the least mean that passes, for every score or by name;
-    the name `NAME.change` is that score's change from the baseline. `flow` and `score` may be
-    given as `FILE.py:NAME`.
+    earlier evaluation, or the folder that holds this one's, for the latest there that passed.
+    `fail_under` is the least mean that passes, for every score or by name; the name `NAME.change`
+    is that score's change from the baseline. `flow` and `score` may be given as `FILE.py:NAME`.
     """
     setup = load_setup(flow) if isinstance(flow, str) else as_setup(flow)
     function = load_object(score) if isinstance(score, str) else score
@@ -73,7 +80,7 @@ def evaluation(
     floors = _floors(fail_under)
     if not scorer and (floors or baseline):
         raise InputError("--baseline and --fail-under need scores: name a function with --score")
-    if not baseline and any(name and name.endswith(".change") for name in floors):
+    if not baseline and any(map(_is_change, floors)):
         raise InputError("--fail-under NAME.change needs a --baseline")
 
     row_model = scorer.row_model if scorer else None
@@ -81,7 +88,9 @@ def evaluation(
     async def conduct(run: StudyRun) -> Report:
         cases = Cases(inputs, setup.flow.accepts, row_model, run.options.limit)
         cases.check(run.options.limit)
-        earlier = _baseline(baseline, run.folder) if baseline else None
+        in_series = baseline is not None and Path(baseline).resolve() == run.folder.resolve().parent
+        against = _latest_pass(run.folder, setup.flow.name) if in_series else baseline
+        earlier = _baseline(against, run.folder) if against else None
         revision = scorer and scorer.revision()
         edited = run.remember("scorer", lambda: revision) != revision
         results = await run.stage(
@@ -96,7 +105,13 @@ def evaluation(
             notes.append(f"The flow was given the column {cases.column!r}.")
         if edited:
             notes.append("The scorer was edited after this study began; earlier scores were kept.")
-        return _report(results, earlier, floors, notes)
+        held = floors
+        if in_series and against:
+            notes.append(f"The baseline is {against}.")
+        elif in_series:
+            notes.append(f"No earlier evaluation in {baseline} passed, so there is no baseline.")
+            held = {name: floor for name, floor in floors.items() if not _is_change(name)}
+        return _report(results, earlier, held, notes)
 
     label = Path(inputs).name if isinstance(inputs, str | os.PathLike) else ""
     settings = {"score": scorer and scorer.name, **_model_defaults()}
@@ -145,6 +160,22 @@ def _scored_flow(setup: Setup, scorer: Scorer | None, classes: list[type]) -> Fl
     graph: orchestrator.Graph[Any, Any] = orchestrator.Graph(f"evaluate {setup.flow.name}")
     graph.path(orchestrator.START, case, orchestrator.END)
     return graph.build(types=[setup.flow.accepts, *classes])
+
+
+def _is_change(name: str | None) -> bool:
+    return name is not None and name.endswith(".change")
+
+
+def _latest_pass(own_folder: Path, study: str) -> Path | None:
+    """Only a pass counts, or a regression would be the next night's baseline, and go unseen."""
+    own_folder = own_folder.resolve()
+    written = own_folder.parent.glob("*/summary.json")
+    for path in sorted(written, key=lambda path: (path.stat().st_mtime_ns, path), reverse=True):
+        data = json.loads(path.read_bytes())
+        scored = data.get("study") == study and data.get("score") is not None
+        if path.parent != own_folder and scored and not exit_code(data):
+            return path.parent
+    return None
 
 
 def _baseline(folder: StrPath, own_folder: Path) -> Baseline:

@@ -22,6 +22,7 @@ class Estimate:
     n: int = 0
 
     def as_dict(self) -> dict[str, Any]:
+        """As JSON data."""
         return asdict(self)
 
 
@@ -61,6 +62,7 @@ class Mean:
         self._sum = self._mean = self._squares = 0.0
 
     def add(self, value: float) -> None:
+        """Count one more value. Raises `ValueError` unless it is finite."""
         if not math.isfinite(value):
             raise ValueError(f"cannot average {value}")
         self.n += 1

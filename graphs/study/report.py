@@ -76,6 +76,7 @@ class Matrix:
 
 
 Section = Table | Bars | Lines | Matrix
+"""One table or chart of a report."""
 
 
 @dataclass(frozen=True)

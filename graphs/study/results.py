@@ -54,6 +54,7 @@ class Item:
     """How many of its runs `record` has refused with `ItemFailed`."""
 
     def line(self) -> str:
+        """Its line of results.jsonl."""
         data = {name: getattr(self, name) for name in _FIELDS}
         return json_line({name: data[name] for name in data if data[name] or name not in _RARE})
 
@@ -85,9 +86,11 @@ class Counts:
 
     @property
     def items(self) -> int:
+        """All items, whatever their status."""
         return self.done + self.failed + self.waiting + self.pending
 
     def as_dict(self) -> dict[str, int]:
+        """As JSON data, with `items`."""
         return {"items": self.items, **vars(self)}
 
 
@@ -123,6 +126,7 @@ class Results:
         return (item for _, item in read_items(self.path))
 
     def done(self) -> Iterator[Item]:
+        """The items that are done."""
         return (item for item in self if item.status == "done")
 
     def get(self, id: str) -> Item | None:
@@ -139,6 +143,7 @@ class Results:
 
     @cached_property
     def counts(self) -> Counts:
+        """How many items have each status."""
         tally = {"done": 0, "failed": 0, "waiting": 0}
         for item in self:
             tally[item.status] += 1

@@ -27,9 +27,11 @@ class Recipe:
         self.settings: dict[str, Any] = as_json(settings, f"the settings of {factory.__name__}")
 
     def make(self) -> Setup:
+        """Call the factory with the settings."""
         return as_setup(self.factory(**self.settings))
 
     def as_dict(self) -> dict[str, Any]:
+        """The factory's name and the settings, from which a resume or a worker makes it again."""
         return {"factory": factory_name(self.factory), "settings": self.settings}
 
 

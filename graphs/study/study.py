@@ -36,6 +36,7 @@ class Study:
 
     @property
     def title(self) -> str:
+        """Its name and label, as reports show them."""
         return f"{self.name}: {self.label}" if self.label else self.name
 
     def folder(self, options: StudyOptions) -> Path:
@@ -51,16 +52,20 @@ class Study:
         Failed items and a spent budget are told by the summary. An error that would fail every
         item, such as a bad key, is raised once the files are written.
         """
-        options = options or StudyOptions()
+        summary, fatal = await self.attempt(options or StudyOptions())
+        if fatal:
+            raise fatal
+        return summary
+
+    async def attempt(self, options: StudyOptions) -> tuple[Summary, BaseException | None]:
+        """As `run`, but an error that would fail every item is given back with the summary."""
         settings = self._settings(options)
         async with StudyRun.open(self.folder(options), self.name, settings, options) as run:
             with rate_limits(rpm=options.rpm, tpm=options.tpm):
                 report = await self.conduct(run) or Report()
             about = {"study": self.name, "settings": settings}
             summary = publish(run, self.title, report, about, await run.spent())
-        if run.fatal:
-            raise run.fatal
-        return summary
+        return summary, run.fatal
 
     def run_sync(self, options: StudyOptions | None = None) -> Summary:
         """`run`, from code that has no event loop."""

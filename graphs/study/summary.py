@@ -6,6 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,20 +47,27 @@ class Summary:
 
     @property
     def items(self) -> int:
+        """How many items the study has."""
         return int(self.data["items"])
 
     @property
     def failed(self) -> int:
+        """How many items failed, in any stage."""
         return int(self.data["failed"])
 
     @property
     def results(self) -> Results:
+        """The items, read from the folder."""
         return read_results(self.folder)
 
     @property
     def exit_code(self) -> int:
         """0 if every item is done or waits for a person, and every check held; else 1."""
-        return int(bool(self.failed or self.data["stopped"] or self.data["failures"]))
+        return exit_code(self.data)
+
+
+def exit_code(data: dict[str, Any]) -> int:
+    return int(bool(data["failed"] or data["stopped"] or data["failures"]))
 
 
 def publish(
@@ -72,15 +80,21 @@ def publish(
     counts = run.stages[main].counts if run.stages else Counts()
     errors, statuses = _Errors(), Counter[str]()
     columns: dict[str, None] = {}
+    # What fails in a stage that makes the main one's inputs is an item that never got there.
+    earlier = takewhile(lambda name: name != main, run.stages)
+    sources = {name for name in earlier if run.origins[name] != run.origins[main]}
+    failed_before = 0
     with replacing(run.folder / "report.jsonl") as file:
         for name, item in _shown_items(run, main):
             row = _row(name, item, report.view if name == main else _input_view)
             columns |= dict.fromkeys(row["cells"])
             statuses[item.status] += 1
             errors.add(item)
+            failed_before += item.status == "failed" and name in sources
             file.write(json_line(row))
     facts = {
         **counts.as_dict(),
+        "items": counts.items + failed_before,
         "failed": statuses["failed"],
         "waiting": statuses["waiting"],
         "stopped": run.halted,

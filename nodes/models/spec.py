@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from orchestrator.nodes.models.base import Model
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
+"""The spec that `model()` uses where neither the caller nor ORCHESTRATOR_MODEL names one."""
 
 _FROM_ENVIRONMENT: dict[str, Callable[[str], object]] = {
     "rpm": float,

@@ -61,6 +61,8 @@ def load_setup(target: str) -> Setup:
 def as_setup(made: Any) -> Setup:
     if isinstance(made, orchestrator.Graph):
         made = made.build()
+    if not _is_flow(made):
+        raise InputError(f"{made!r} is not a flow; put it in one with g.path(START, it, END)")
     return made if isinstance(made, Setup) else Setup(made)
 
 

@@ -62,7 +62,8 @@ def run(
         str | None, typer.Option(metavar="FILE.py:FN", help="Scores each item: FN(row, output).")
     ] = None,
     baseline: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="An earlier study to compare with.")
+        Path | None,
+        typer.Option(metavar="DIR", help="An earlier study, or --out's parent for its last pass."),
     ] = None,
     fail_under: Annotated[
         list[str] | None,

@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.wording import count as count
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 # Control characters but tab and newline, direction overrides, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+json_owed = ContextVar("json_owed", default=False)
+"""Whether --json was given, and its one object is yet to be printed."""
 
 
 def printable(text: object) -> str:
@@ -76,13 +80,15 @@ def json_text(value: Any, *, ascii_only: bool = False) -> str:
 
 
 def print_json(value: Any) -> None:
+    """Print the one object that `--json` puts on stdout."""
     print(json_text(value, ascii_only=True), flush=True)
+    json_owed.set(False)
 
 
 def usage_line(steps: int, usage: Mapping[str, Any]) -> str:
-    parts = [count(steps, "step")]
-    if usage["calls"]:
-        about = "about " if usage["estimated"] else ""
-        parts += [count(usage["calls"], "model call"), about + count(usage["tokens"], "token")]
-        parts.append(dollars(usage))
-    return ", ".join(parts)
+    return count(steps, "step") + (f", {spending(usage)}" if usage["calls"] else "")
+
+
+def spending(usage: Mapping[str, Any]) -> str:
+    tokens = ("about " if usage["estimated"] else "") + count(usage["tokens"], "token")
+    return f"{count(usage['calls'], 'model call')}, {tokens}, {dollars(usage)}"

@@ -47,6 +47,7 @@ class Catalog:
 
     @property
     def names(self) -> list[str]:
+        """The flows, factories and packages that it serves."""
         return [*self._setups, *self._factories, *self._packages]
 
     def add(self, entry: Any, name: str | None = None) -> None:
@@ -65,6 +66,7 @@ class Catalog:
         self._packages.append(package)
 
     def find(self, name: str, settings: str) -> Setup:
+        """The setup that `name` gives with these settings, which are JSON text."""
         if settings == "{}" and name in self._setups:
             return self._setups[name]
         with self.guarding(settings):

@@ -34,7 +34,7 @@ from orchestrator.errors import (
     RunBusyError,
     RunError,
 )
-from orchestrator.flow import Flow, In
+from orchestrator.flow import Flow
 from orchestrator.journal import handover
 from orchestrator.journal.journal import Journal, is_postgres, open_journal
 from orchestrator.journal.postgres import lease_seconds
@@ -43,6 +43,7 @@ from orchestrator.journal.store import UNFINISHED
 from orchestrator.runtime.batch import Batch
 from orchestrator.runtime.budget import Budget
 from orchestrator.runtime.effects import CALLBACK_TRIES
+from orchestrator.runtime.node import In
 from orchestrator.runtime.policies import LIMITS, Policy, split
 from orchestrator.runtime.question import Question
 from orchestrator.runtime.result import Out, Result

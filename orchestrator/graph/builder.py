@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, Generic, TypeAlias
+from typing import Any, Generic, TypeAlias, overload
 
 from orchestrator.errors import GraphError, InputError
-from orchestrator.flow import Flow, In
+from orchestrator.flow import Flow
 from orchestrator.runtime.crew import check_count
 from orchestrator.runtime.markers import Marker
-from orchestrator.runtime.node import Node, NodeLike, as_node
+from orchestrator.runtime.node import AsyncBody, Gives, In, Node, NodeLike, PlainBody, as_node
 from orchestrator.runtime.plan import BIN, ENTRY, EXIT, QUIET, TERMINALS, Edge, Join, Plan
 from orchestrator.runtime.policies import Policy
 from orchestrator.runtime.result import Out
@@ -29,6 +29,10 @@ class Graph(Generic[In, Out]):
     """
 
     def __init__(self, name: str, max_steps: int | None = 1000) -> None:
+        if not isinstance(name, str):
+            raise InputError(
+                f'Graph() takes a name, not {name!r}; give types as Graph[In, Out]("name")'
+            )
         check_count("max_steps", max_steps)
         self.name, self.max_steps = name, max_steps
         self._declared: dict[Hashable, Node] = {}
@@ -37,6 +41,36 @@ class Graph(Generic[In, Out]):
         self._channels: dict[Node, dict[Node, None]] = {}
         self._problems: list[str] = []
 
+    @overload
+    def edge(
+        self,
+        src: Marker,
+        dst: Point,
+        *,
+        when: Condition | None = None,
+        max: int | None = None,
+        label: str | None = None,
+    ) -> None: ...
+    @overload
+    def edge(
+        self,
+        src: AsyncBody[Gives],
+        dst: Point,
+        *,
+        when: Callable[[Gives], object] | Policy | None = None,
+        max: int | None = None,
+        label: str | None = None,
+    ) -> None: ...
+    @overload
+    def edge(
+        self,
+        src: PlainBody[Gives],
+        dst: Point,
+        *,
+        when: Callable[[Gives], object] | Policy | None = None,
+        max: int | None = None,
+        label: str | None = None,
+    ) -> None: ...
     def edge(
         self,
         src: Point,
@@ -56,9 +90,9 @@ class Graph(Generic[In, Out]):
     def path(self, *points: Point) -> None:
         """Plain edges in a row."""
         if len(points) < 2:
-            self._problems.append("path() needs at least two nodes")
+            self._problems.append("path() needs at least two nodes, as in g.path(START, a, END)")
         for src, dst in pairwise(points):
-            self.edge(src, dst)
+            self.broadcast(src, [dst])
 
     def broadcast(
         self,
@@ -82,7 +116,8 @@ class Graph(Generic[In, Out]):
             return
         if when is not None and (not callable(when) or is_async(when)):
             self._problems.append(
-                f"{place} has when={name_of(when)}; give a plain (not async) predicate or a policy"
+                f"{place} has when={name_of(when) if callable(when) else repr(when)}; give a plain "
+                "(not async) predicate or a policy, such as Says(phrase)"
             )
         self._edges.append(Edge(source, targets, when, None, max, label))
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from types import GenericAlias, NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, is_typeddict
+from collections.abc import Iterator
+from types import GenericAlias
+from typing import Any, get_origin
 
-from orchestrator.runtime.markers import Marker
-from orchestrator.runtime.node import Node
+from orchestrator.runtime.context import Context
+from orchestrator.runtime.fitting import may_fit
+from orchestrator.runtime.node import Function, Node
 from orchestrator.runtime.plan import Plan
-
-_WIDER: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, float)}
+from orchestrator.runtime.signature import annotations_of
 
 
 def misfits(plan: Plan) -> Iterator[str]:
@@ -26,6 +26,13 @@ def misfits(plan: Plan) -> Iterator[str]:
         node = inside.pop()
         if node.operation != "invoke_workflow":  # a flow was checked when it was built
             inside += node.parts
+        if isinstance(node, Function) and node.context_passing == "position":
+            wanted = annotations_of(node.fn)[0][node.arity]
+            if not may_fit(Context, wanted):
+                yield (
+                    f"node {node.name!r} takes {_show(wanted)} after its message, where it gets "
+                    "the run's Context; the outputs of a join come as one tuple"
+                )
         for first, second in node.handovers():
             yield from _misfit(f"in {node.name}, {first.name!r}", first.returns, second)
 
@@ -36,50 +43,6 @@ def _misfit(sender: str, given: Any, target: Node) -> Iterator[str]:
             f"{sender} gives {_show(given)}, but {target.name!r} takes the type {_show(wanted)}; "
             "correct an annotation, or adapt the message with node(..., pick=, into=)"
         )
-
-
-def may_fit(given: Any, wanted: Any) -> bool:
-    """False only if no value of type `given` is of type `wanted`."""
-    messages = [one for one in _members(given) if one is not Marker]  # DROP goes nowhere
-    return not messages or any(
-        _overlap(one, other) for one in messages for other in _members(wanted)
-    )
-
-
-def _members(annotation: Any) -> list[Any]:
-    origin = get_origin(annotation)
-    if origin in (Union, UnionType):
-        return [member for part in get_args(annotation) for member in _members(part)]
-    if origin is Literal:
-        return [type(value) for value in get_args(annotation)]
-    return [NoneType if annotation is None else annotation]
-
-
-def _overlap(given: Any, wanted: Any) -> bool:
-    one, other = _class_of(given), _class_of(wanted)
-    if one is None or other is None:
-        return True
-    if not (issubclass(one, (other, *_WIDER.get(other, ()))) or issubclass(other, one)):
-        return False
-    items, wanted_items = get_args(given), get_args(wanted)
-    if not (items and wanted_items) or one not in (list, set, frozenset, tuple, dict):
-        return True
-    if one is tuple and other is tuple and ... not in (*items, *wanted_items):
-        return len(items) == len(wanted_items) and all(map(may_fit, items, wanted_items))
-    if issubclass(other, Mapping):
-        return all(map(may_fit, items, wanted_items))
-    return may_fit(items[0], wanted_items[0])
-
-
-def _class_of(annotation: Any) -> type | None:
-    """The class that values must be instances of, if the annotation is that simple."""
-    cls = get_origin(annotation) or annotation
-    if is_typeddict(cls) or hasattr(cls, "__total__"):
-        return dict
-    if cls is Any or not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
-        return None
-    generic = getattr(cls, "__pydantic_generic_metadata__", None)
-    return generic["origin"] or cls if generic else cls
 
 
 def _show(annotation: Any) -> str:

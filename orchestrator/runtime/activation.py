@@ -126,8 +126,8 @@ async def activate(activation: Activation) -> Sequence[Activation]:
         return await observers.finishing(activation, output)
     except BaseException as raised:
         error = ungroup(raised)
-        if isinstance(error, Exception):
-            error = Failed.of(error, node.name)
+        if isinstance(error, Exception) and not isinstance(error, Failed):
+            error = Failed.of(error, node.name, node.complaint(activation.message))
         if observers is not None:
             await observers.interrupted(activation, error)
         if error is raised:

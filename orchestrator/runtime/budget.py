@@ -130,6 +130,7 @@ class Budget:
 
     @property
     def usage(self) -> Usage:
+        """What all its runs have spent."""
         return self.ledger.tally.total()
 
     @property
@@ -181,7 +182,7 @@ class Spend:
         if self._price is None and any("cost" in ledger.limits for ledger in ledgers):
             raise UnknownPriceError(
                 f"a cost limit needs the price of model {self._model!r}, which is not known; "
-                "give the model price=, or limit tokens instead"
+                "give it (--price IN,OUT, or price= in code), or limit tokens instead"
             )
         prompt, cap = self._prompt_tokens(), self.max_tokens or DEFAULT_CAP_TOKENS
         if (pooled := ledgers[0]).pool is not None:  # only the outermost can have one

@@ -6,17 +6,27 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from types import GenericAlias
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.runtime.activation import CURRENT, Activation, Scope, activate, label
 from orchestrator.runtime.crew import check_count, spread
 from orchestrator.runtime.markers import DROP
-from orchestrator.runtime.node import Node, NodeLike, as_node, settled
+from orchestrator.runtime.node import (
+    AsyncBody,
+    Gives,
+    Made,
+    Node,
+    NodeLike,
+    PlainBody,
+    Takes,
+    as_node,
+    settled,
+)
 from orchestrator.runtime.options import Guarded, first_parameter
 from orchestrator.runtime.result import Failure
 from orchestrator.runtime.signals import Failed, own_error
-from orchestrator.runtime.signature import annotations_of
+from orchestrator.runtime.signature import annotations_of, check_callback
 
 Errors: TypeAlias = Literal["raise", "collect"]
 Into: TypeAlias = Callable[[Any, Any], Any]
@@ -112,6 +122,7 @@ class Fan(Container):
     ) -> None:
         check_count("limit", limit)
         check_count("quorum", quorum)
+        check_callback("into", into, "message", "results")
         if errors not in ("raise", "collect"):
             raise InputError(f'errors= must be "raise" or "collect", not {errors!r}')
         if errors == "collect" or quorum is not None:
@@ -232,6 +243,39 @@ class Chain(Container):
         return pairwise(self.parts)
 
 
+class _Options(TypedDict, total=False):
+    limit: int | None
+    quorum: int | None
+    name: str | None
+
+
+@overload
+def each(
+    body: AsyncBody[Gives],
+    *,
+    over: Callable[[Takes], Any] | None = None,
+    into: Callable[[Takes, list[Gives]], Any] | None = None,
+    errors: Literal["raise"] = "raise",
+    **options: Unpack[_Options],
+) -> Node[Takes, Made]: ...
+@overload
+def each(
+    body: PlainBody[Gives],
+    *,
+    over: Callable[[Takes], Any] | None = None,
+    into: Callable[[Takes, list[Gives]], Any] | None = None,
+    errors: Literal["raise"] = "raise",
+    **options: Unpack[_Options],
+) -> Node[Takes, Made]: ...
+@overload
+def each(
+    body: NodeLike,
+    *,
+    over: Callable[[Takes], Any] | None = None,
+    into: Callable[[Takes, list[Any]], Any] | None = None,
+    errors: Errors,
+    **options: Unpack[_Options],
+) -> Node[Takes, Made]: ...
 def each(
     body: NodeLike,
     *,
@@ -253,6 +297,7 @@ def each(
         errors: "raise" fails on the first error; "collect" puts a `Failure` in the item's slot.
         quorum: Give the first this many to succeed, and cancel the rest.
     """
+    check_callback("over", over, "message")
     made = Each(name, [as_node(body)], into, limit, errors, quorum)
     made.over = over
     made.helpers += (over,)

@@ -47,14 +47,17 @@ class Context(Generic[Deps]):
 
     @property
     def run_id(self) -> str:
+        """The id of the run."""
         return self._activation.scope.run.id
 
     @property
     def node(self) -> str:
+        """The name of the node that is running."""
         return self._activation.node.name
 
     @property
     def conversation(self) -> str | None:
+        """The lasting conversation of which this run is a turn, if any."""
         return self._activation.scope.run.conversation
 
     @property

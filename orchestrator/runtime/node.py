@@ -3,17 +3,33 @@
 from __future__ import annotations
 
 import inspect
+import reprlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeAlias, get_args, get_origin
+from functools import cached_property, partial
+from typing import Any, Generic, TypeAlias, get_args, get_origin
 
 import anyio.to_thread
+from typing_extensions import TypeVar
 
 from orchestrator.errors import InputError
 from orchestrator.runtime.activation import CURRENT, Activation
 from orchestrator.runtime.context import Context
-from orchestrator.runtime.signature import annotations_of, is_async, name_of, wants_context
+from orchestrator.runtime.fitting import may_fit
+from orchestrator.runtime.markers import Drop
+from orchestrator.runtime.result import Out
+from orchestrator.runtime.signature import (
+    annotations_of,
+    is_async,
+    name_of,
+    signature_of,
+    wants_context,
+)
+
+In = TypeVar("In", default=Any, contravariant=True)
+Takes = TypeVar("Takes", default=Any)
+Gives = TypeVar("Gives", default=Any)
+Made = TypeVar("Made", default=Any)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +39,11 @@ class Seats:
     count: int
 
 
-class Node:
-    """A step or a container of steps, ready to be put in any number of graphs."""
+class Node(Generic[In, Out]):
+    """A step or a container of steps, ready to be put in any number of graphs.
+
+    Annotate what `node` or `each` gives as `Node[In, Out]`, and a type checker reads their lambdas.
+    """
 
     def __init__(self, name: str, *, leaf: bool = False, parts: Sequence[Node] = ()) -> None:
         self.name = name
@@ -40,6 +59,7 @@ class Node:
         """Users' functions and classes, which tell a journal what types to expect."""
 
     def start(self, activation: Activation, message: Any) -> Awaitable[Any]:
+        """Handle one message. Only the scheduler calls this."""
         raise NotImplementedError
 
     @property
@@ -49,7 +69,16 @@ class Node:
 
     @property
     def returns(self) -> Any:
+        """The annotated type of its output, or `Any`."""
         return Any
+
+    def complaint(self, message: Any) -> str:
+        """Words to add to its error if the message is not what its annotation asks for."""
+        wanted = self.accepts
+        if not isinstance(wanted, type) or may_fit(type(message), wanted):
+            return ""
+        given = "None" if message is None else type(message).__name__
+        return f" (it takes {wanted.__name__}, but was given {given})"
 
     def handovers(self) -> Iterable[tuple[Node, Node]]:
         """The pairs of its parts in which the first's output is the second's message."""
@@ -60,6 +89,11 @@ class Node:
 
 
 NodeLike: TypeAlias = Node | Callable[..., Any]
+"""Whatever can be a node: a function, a callable object such as an agent, a flow or a `Node`."""
+
+# Two aliases, and so two overloads wherever they are used, as mypy cannot solve their union.
+AsyncBody: TypeAlias = Node[Any, Gives] | Callable[..., Awaitable[Gives | Drop]]
+PlainBody: TypeAlias = Callable[..., Gives | Drop]
 
 
 class Function(Node):
@@ -70,7 +104,9 @@ class Function(Node):
         self.fn = fn
         self.helpers = (fn,)
         self.operation = getattr(fn, "operation", None)
-        passing = wants_context(fn, self.arity, self.name)
+        self._signature = signature_of(fn)
+        passing = wants_context(fn, self._signature, self.arity, self.name)
+        self.context_passing = passing
         self._takes_context = passing is not None
         call = fn if is_async(fn) else partial(in_thread, fn)
         self._call = partial(_with_keyword, call) if passing == "keyword" else call
@@ -80,14 +116,19 @@ class Function(Node):
         call: Callable[..., Awaitable[Any]] = self._call
         return call(message, Context(activation)) if self._takes_context else call(message)
 
+    @cached_property
+    def _annotations(self) -> tuple[list[Any], Any]:
+        """Read at the first `build()`, by when the names in them are defined."""
+        return annotations_of(self.fn, self._signature)
+
     @property
     def accepts(self) -> Any:
-        parameters = annotations_of(self.fn)[0]
+        parameters = self._annotations[0]
         return parameters[self.arity - 1] if len(parameters) >= self.arity else Any
 
     @property
     def returns(self) -> Any:
-        return annotations_of(self.fn)[1]
+        return self._annotations[1]
 
 
 class Actor(Function):
@@ -126,9 +167,19 @@ def as_node(body: NodeLike) -> Node:
     if isinstance(body, Node):
         return body
     if not callable(body):
-        hint = "; call its build() first" if hasattr(body, "build") else ""
-        raise InputError(f"{body!r} is not a node: use a function, an agent or a built flow{hint}")
+        raise InputError(
+            f"{reprlib.repr(body)} is not a node: use a function, an agent or a built flow"
+            f"{_instead_of(body)}"
+        )
     return Function(body)
+
+
+def _instead_of(body: object) -> str:
+    if isinstance(body, str):
+        return "; pass the node itself, not its name"
+    if isinstance(body, list | tuple):
+        return "; for several, use g.broadcast(src, [a, b]) or g.join([a, b], dst)"
+    return "; call its build() first" if hasattr(body, "build") else ""
 
 
 async def in_thread(fn: Callable[..., Any], *args: Any, **keywords: Any) -> Any:

@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import anyio
 
@@ -14,9 +14,20 @@ from orchestrator.errors import InputError
 from orchestrator.runtime.activation import CURRENT, Activation
 from orchestrator.runtime.crew import check_count
 from orchestrator.runtime.markers import DROP
-from orchestrator.runtime.node import Node, NodeLike, Seats, as_node, settled
+from orchestrator.runtime.node import (
+    AsyncBody,
+    Gives,
+    Made,
+    Node,
+    NodeLike,
+    PlainBody,
+    Seats,
+    Takes,
+    as_node,
+    settled,
+)
 from orchestrator.runtime.signals import Failed, own_error, ungroup
-from orchestrator.runtime.signature import annotations_of
+from orchestrator.runtime.signature import annotations_of, check_callback
 
 _jitter = random.Random()  # our own, so that a user's seeded `random` is left as it was
 
@@ -34,9 +45,11 @@ class Retry:
         check_count("retry", self.times, least=0)
 
     def covers(self, error: Exception, retries: int) -> bool:
+        """Whether to try again after `error`, when `retries` have been made."""
         return retries < self.times and isinstance(error, self.on) and _retryable(error)
 
     def delay(self, retries: int) -> float:
+        """Seconds to wait before the next try: at random, from half the back-off to all of it."""
         longest = min(self.delay_seconds * 2.0 ** min(retries, 32), self.max_delay_seconds)
         return _jitter.uniform(longest / 2, longest)
 
@@ -151,6 +164,30 @@ class Guarded(Wrapper):
         return self.body.returns if self._fallback is None else Any
 
 
+class _Options(TypedDict, total=False):
+    name: str | None
+    retry: int | Retry | None
+    timeout: float | None
+    limit: int | None
+    fallback: Callable[[Any, Exception], Any] | None
+
+
+@overload
+def node(
+    body: AsyncBody[Gives],
+    *,
+    pick: Callable[[Takes], Any] | None = None,
+    into: Callable[[Takes, Gives], Any] | None = None,
+    **options: Unpack[_Options],
+) -> Node[Takes, Made]: ...
+@overload
+def node(
+    body: PlainBody[Gives],
+    *,
+    pick: Callable[[Takes], Any] | None = None,
+    into: Callable[[Takes, Gives], Any] | None = None,
+    **options: Unpack[_Options],
+) -> Node[Takes, Made]: ...
 def node(
     body: NodeLike,
     *,
@@ -174,6 +211,9 @@ def node(
         into: `into(message, result)` gives the output from what `body` gave.
     """
     check_count("limit", limit)
+    check_callback("fallback", fallback, "message", "error")
+    check_callback("pick", pick, "message")
+    check_callback("into", into, "message", "result")
     if timeout is not None and not timeout > 0:
         raise InputError(f"timeout= must be more than 0 seconds, not {timeout!r}")
     made = copy(as_node(body))

@@ -30,9 +30,11 @@ class Policy:
         raise NotImplementedError
 
     def alternatives(self) -> Iterator[Policy]:
+        """The policies that `|` has joined, any one of which is enough."""
         yield self
 
     def leaves(self) -> Iterator[Policy]:
+        """Every single policy in it, under `|` and `&` alike."""
         yield self
 
     def __or__(self, other: Policy) -> Policy:
@@ -140,6 +142,7 @@ class Seconds(Limit):
         return watch.run.elapsed()
 
     async def wait(self, watch: Watch) -> None:
+        """Return once the run has had its time."""
         while (left := self.amount - watch.run.elapsed()) > 0:
             await anyio.sleep(max(left, 1e-6))
 
@@ -217,21 +220,25 @@ class Signal(Policy):
         self._waiters: set[Wakeup] = set()
 
     def set(self) -> None:
+        """Stop the runs that watch this signal. Safe from any task or thread."""
         with self._lock:
             self._set = True
             for waiter in list(self._waiters):
                 waiter.set()
 
     def clear(self) -> None:
+        """Let later runs go on."""
         self._set = False
 
     def is_set(self) -> bool:
+        """Whether `set` has been called since the last `clear`."""
         return self._set
 
     def check(self, watch: Watch) -> str | None:
         return f"{self!r}: {self._reason}" if self._set else None
 
     async def wait(self, watch: Watch) -> None:
+        """Return once the signal is set."""
         while not self._set:
             wakeup = Wakeup()
             try:

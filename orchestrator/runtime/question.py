@@ -52,6 +52,7 @@ class Question:
         return repr(textwrap.shorten(self.prompt, 60, placeholder="..."))
 
     def refusal(self, problem: str) -> AnswerError:
+        """The error for an answer that has this problem."""
         return AnswerError(f"the answer to question {self.id} ({self.brief}) is invalid: {problem}")
 
 

@@ -37,10 +37,10 @@ class Failed(OrchestratorError):
         self.error = error
 
     @classmethod
-    def of(cls, error: Exception, node: str) -> Failed:
+    def of(cls, error: Exception, node: str, note: str = "") -> Failed:
         if isinstance(error, Failed):
             return error
-        return cls(f"node {node!r} failed: {describe(error)}", node, error)
+        return cls(f"node {node!r} failed: {describe(error)}{note}", node, error)
 
 
 def own_error(error: Exception) -> Exception:

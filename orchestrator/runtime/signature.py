@@ -39,7 +39,7 @@ def is_async(fn: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(function_of(fn))
 
 
-def _signature(fn: Callable[..., Any]) -> inspect.Signature | None:
+def signature_of(fn: Callable[..., Any]) -> inspect.Signature | None:
     try:
         return inspect.signature(fn)
     except ValueError:  # many built-ins have none
@@ -47,12 +47,12 @@ def _signature(fn: Callable[..., Any]) -> inspect.Signature | None:
 
 
 def wants_context(
-    fn: Callable[..., Any], arity: int, name: str
+    fn: Callable[..., Any], signature: inspect.Signature | None, arity: int, name: str
 ) -> Literal["position", "keyword"] | None:
     """How `fn` takes a context after its `arity` arguments, if it takes one."""
     if inspect.isasyncgenfunction(function_of(fn)):
         raise InputError(f"node {name!r} yields: return one output, and stream with ctx.emit()")
-    if (signature := _signature(fn)) is None:
+    if signature is None:
         return None
     arguments: list[None] = [None] * arity
     passing: Literal["position", "keyword"] | None = None
@@ -72,6 +72,21 @@ def wants_context(
     return passing
 
 
+def check_callback(option: str, fn: Any, *parameters: str) -> None:
+    """Refuse what cannot be called with these arguments now, rather than in the middle of a run."""
+    if fn is None:
+        return
+    signature = None
+    try:
+        if signature := signature_of(fn):
+            signature.bind(*parameters)
+    except TypeError:
+        raise InputError(
+            f"{option}= takes a function of ({', '.join(parameters)}), not "
+            f"{f'one of {signature}' if signature else repr(fn)}"
+        ) from None
+
+
 def closure_of(function: Any) -> dict[str, Any]:
     """The variables that a function takes from the functions around it."""
     found = {}
@@ -85,6 +100,8 @@ def resolve(annotation: Any, names: dict[str, Any], local_names: dict[str, Any])
     """The type that an annotation means, or `Any` if it has none or names something unknown."""
     if annotation is inspect.Parameter.empty:
         return Any
+    if type(annotation) is type:
+        return annotation
     holder = SimpleNamespace(__annotations__={"it": annotation})
     try:
         return get_type_hints(holder, names, local_names)["it"]
@@ -92,11 +109,13 @@ def resolve(annotation: Any, names: dict[str, Any], local_names: dict[str, Any])
         return Any
 
 
-def annotations_of(fn: Callable[..., Any]) -> tuple[list[Any], Any]:
-    """The types of a function's parameters, and of its result."""
+def annotations_of(
+    fn: Callable[..., Any], signature: inspect.Signature | None = None
+) -> tuple[list[Any], Any]:
+    """The types of a function's parameters, and of its result. Pass `signature` if known."""
     if inspect.isclass(fn):
         return [], fn
-    if (signature := _signature(fn)) is None:
+    if (signature := signature or signature_of(fn)) is None:
         return [], Any
     function = inspect.unwrap(function_of(fn))
     scopes = getattr(function, "__globals__", {}), closure_of(function)

@@ -150,6 +150,7 @@ class Stream(Generic[Out]):
 
     @property
     def run_id(self) -> str:
+        """The id of the run, known before its first event."""
         return self._run.id
 
     @property

@@ -24,6 +24,7 @@ class Price:
             raise InputError(f"a price cannot be negative: {self}")
 
     def of(self, input_tokens: int, output_tokens: int) -> float:
+        """The cost of so many tokens, in US dollars."""
         return (input_tokens * self.input + output_tokens * self.output) / 1e6
 
 
@@ -46,6 +47,7 @@ class Usage:
 
     @property
     def tokens(self) -> int:
+        """Input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
@@ -61,6 +63,7 @@ class Usage:
         )
 
     def as_dict(self) -> dict[str, Any]:
+        """As JSON data."""
         data = {"tokens": self.tokens} | {name: getattr(self, name) for name in _COUNTS}
         for name, parts in (("by_node", self.by_node), ("by_model", self.by_model)):
             if parts:
@@ -69,6 +72,8 @@ class Usage:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Usage:
+        """The usage that `as_dict` wrote."""
+
         def parts(name: str) -> dict[str, Usage]:
             return {part: cls.from_dict(usage) for part, usage in data.get(name, {}).items()}
 

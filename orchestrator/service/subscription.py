@@ -49,6 +49,7 @@ class Subscription:
         self._is_last = False
 
     async def open(self) -> Self:
+        """Find its place in the run's events, and give itself."""
         tail = self._lookout.tails.get(self._run_id)
         if tail is not None and tail.floor <= self._cursor <= tail.top:
             self._tail = tail

@@ -12,13 +12,14 @@ from typing import Any, Generic, Self
 import anyio
 
 from orchestrator.errors import InputError, JournalError, RunBusyError, RunError
-from orchestrator.flow import Flow, In, JournalLike
+from orchestrator.flow import Flow, JournalLike
 from orchestrator.journal.journal import using
 from orchestrator.journal.sessions import Start
 from orchestrator.journal.store import UNFINISHED, RunExistsError, RunInfo
 from orchestrator.runtime.activation import CURRENT
 from orchestrator.runtime.budget import Budget
 from orchestrator.runtime.crew import Crew, check_count
+from orchestrator.runtime.node import In
 from orchestrator.runtime.policies import Policy, split
 from orchestrator.runtime.result import Out, Result
 from orchestrator.runtime.run import Run, check_name, new_id

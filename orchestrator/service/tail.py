@@ -41,6 +41,7 @@ class Delivery:
 
     @classmethod
     def of(cls, id: int, event: Mapping[str, Any]) -> Self:
+        """The delivery of an event that is given as JSON data."""
         return cls(id, event["type"], dumps(event))
 
     @property
