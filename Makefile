@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint bench docs lock
 
 demo: $(VENV)/.local  ## Play CAMEL on the local model, and keep its trace and report
 	$(BIN)/orchestrator camel play "Plan a small vegetable garden" \
@@ -22,6 +22,9 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev  ## Install the peer engines, and time them beside this one
 	PYTHON=$(BIN)/python bash benchmarks/peers/setup.sh
 	$(BIN)/python -m benchmarks.peers.compare $(ARGS)
+
+docs: $(VENV)/.dev  ## Write the API reference from the docstrings
+	$(BIN)/python docs/reference.py out/api
 
 lock:  ## Pin every package to the version that is installed
 	$(BIN)/python -m pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools \
