@@ -62,7 +62,7 @@ def write_run(flow, message, size, folder):
             result = await flow.run(message, journal=journal)
             assert result.steps == size
             started = time.perf_counter()
-            write_run_report(await journal.read(result.run_id), folder / "report.html")
+            await write_run_report(result.run_id, folder / "report.html", journal=journal)
             return time.perf_counter() - started
 
     return anyio.run(timed)

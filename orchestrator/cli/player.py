@@ -15,7 +15,7 @@ from typing import Any, Self
 import anyio
 import typer
 
-from orchestrator import Cost, Question, Result, Signal, events, open_journal, to_plain, tracing
+from orchestrator import Cost, Question, Result, Signal, events, to_plain, tracing
 from orchestrator.cli.asking import ask_at_terminal, print_questions
 from orchestrator.cli.folder import REPORT, RunFolder
 from orchestrator.cli.limits import any_of
@@ -138,9 +138,8 @@ class Player:
 
         assert self._journal
         try:
-            async with open_journal(self._journal, create=False) as journal:
-                stored = await journal.read(run_id)
-            write_run_report(stored, folder.path / REPORT, facts=folder.facts())
+            path = folder.path / REPORT
+            await write_run_report(run_id, path, journal=self._journal, facts=folder.facts())
         except (OrchestratorError, OSError) as error:  # which must not hide how the run ended
             note(f"{REPORT} was not written: {error}")
 
@@ -192,7 +191,8 @@ class Player:
             if stop.kind not in ("failed", "stalled") or self._journal:
                 note(f"{ended} ({usage_line(result.steps, result.usage.as_dict())})")
             if self._folder:
-                note(f"kept in {self._folder.path}")
+                page = self._folder.path / REPORT
+                note(f"Results: {page if page.exists() else self._folder.path}")
         if stop.kind != "completed" and self._journal:
             answers = "".join(f" --answer {quote(asked.id)}=..." for asked in stop.questions)
             note(f"to go on: orchestrator resume {self._address(result.run_id)}{answers}")

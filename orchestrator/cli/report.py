@@ -2,10 +2,12 @@
 
 import re
 import webbrowser
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import unquote
 
+import anyio
 import typer
 
 from orchestrator.cli import options
@@ -53,10 +55,11 @@ def report(
         path = write_study_report(run, out)
     else:
         found = find(run, journal)
-        folder = found.folder
-        path = out or (folder.path / REPORT if folder else _free_path(found.run.info.run_id))
+        folder, run_id = found.folder, found.run.info.run_id
+        path = out or (folder.path / REPORT if folder else _free_path(run_id))
         facts = folder.facts() if folder else None
-        write_run_report(found.run, path, jaeger_url=jaeger, facts=facts)
+        write = partial(write_run_report, journal=found.journal, jaeger_url=jaeger, facts=facts)
+        anyio.run(write, run_id, path)
     if as_json:
         print_json({"report": str(path)})
     else:

@@ -62,9 +62,9 @@ class Reader:
         outline = self._outline(value, "", called)
         spoke = bool(self._said)
         for path, text in self._prose:
-            if text not in self._texts or (called and not path):
+            if text not in self._texts:
                 self._texts.add(text)
-                if not spoke or called:
+                if not spoke:
                     self._said.append({"field": path, "text": clipped(text)})
         return Reading(self._said, clipped(_dumps(outline), self._value_characters))
 

@@ -10,14 +10,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+import anyio
+
 from orchestrator.errors import InputError
+from orchestrator.report import doings
 from orchestrator.report.graph import Pair, draw
 from orchestrator.report.page import HUES, StrPath, clipped, write_page
 from orchestrator.report.reading import Reader, result_text, value_characters, whole
 from orchestrator.runtime.usage import NO_USAGE
 
 if TYPE_CHECKING:
-    from orchestrator.journal.stored import StoredRun, StoredStep
+    from orchestrator.flow import JournalLike
+    from orchestrator.journal.stored import StoredStep
+    from orchestrator.report.source import FullRun, StoredEffect
 
 JAEGER_URL = "http://127.0.0.1:16686"
 MAX_STEPS = 50_000
@@ -44,18 +49,31 @@ class _Node:
         return self.id % HUES
 
 
-def write_run_report(
-    run: StoredRun,
+async def write_run_report(
+    run_id: str,
     path: StrPath,
     *,
+    journal: JournalLike,
     jaeger_url: str | None = None,
     facts: Mapping[str, object] | None = None,
 ) -> Path:
-    """Write what `journal.read(run_id)` gave as one HTML file, however the run ended.
+    """Write a stored run as one HTML file, however it ended. It needs none of the run's code.
 
     The link to its trace goes to `jaeger_url`, else `ORCHESTRATOR_JAEGER_URL`, else a Jaeger on
     this machine. `facts` are listed beside the reason for its end.
     """
+    from orchestrator.report.source import read_run  # drawing a flow needs no journal
+
+    run = await read_run(run_id, journal)
+    return await anyio.to_thread.run_sync(write_run_page, run, path, jaeger_url, facts)
+
+
+def write_run_page(
+    run: FullRun,
+    path: StrPath,
+    jaeger_url: str | None = None,
+    facts: Mapping[str, object] | None = None,
+) -> Path:
     info, taken = run.info, _edges_taken(run)
     in_flight = _in_flight(run, taken)
     nodes = _nodes(run, in_flight)
@@ -88,7 +106,7 @@ def write_run_report(
     )
 
 
-def _nodes(run: StoredRun, in_flight: set[str]) -> dict[str, _Node]:
+def _nodes(run: FullRun, in_flight: set[str]) -> dict[str, _Node]:
     """The graph's own nodes, each followed by those that ran inside it."""
     drawn = [node["name"] for node in run.topology["nodes"] if node["kind"] != "terminal"]
     families: dict[str, dict[str, None]] = {name: {} for name in drawn}
@@ -98,7 +116,7 @@ def _nodes(run: StoredRun, in_flight: set[str]) -> dict[str, _Node]:
             families[around[-1]][step.node] = None
     names = [name for top, inside in families.items() for name in (top, *inside)]
     nested = set(names) - set(drawn)
-    names += [step.node for step in run.steps] + list(run.usage.by_node)
+    names += [step.node for step in run.steps] + [*run.unfinished.values(), *run.usage.by_node]
     nodes = {
         name: _Node(id, name, name in nested, run.usage.by_node.get(name, NO_USAGE).as_dict())
         for id, name in enumerate(dict.fromkeys(names))
@@ -112,14 +130,14 @@ def _nodes(run: StoredRun, in_flight: set[str]) -> dict[str, _Node]:
 def _around(step: StoredStep, by_key: Mapping[str, StoredStep], in_flight: set[str]) -> list[str]:
     """The nodes that a step ran inside, innermost first."""
     names = []
-    while step.parent in by_key:
+    while step.parent is not None and step.parent in by_key:
         step = by_key[step.parent]
         names.append(step.node)
     # A container that never finished has no record, but it may be the only one that it can be.
     return [*names, *in_flight] if step.parent is not None and len(in_flight) == 1 else names
 
 
-def _in_flight(run: StoredRun, taken: Counter[Pair]) -> set[str]:
+def _in_flight(run: FullRun, taken: Counter[Pair]) -> set[str]:
     """The graph's nodes that were sent more messages than they finished with."""
     joins = {(e["source"], e["target"]) for e in run.topology["edges"] if e["kind"] == "join"}
     sent, joined = Counter[str](), Counter[str]()
@@ -133,13 +151,13 @@ def _in_flight(run: StoredRun, taken: Counter[Pair]) -> set[str]:
     return drawn & (sent + joined - finished).keys()
 
 
-def _edges_taken(run: StoredRun) -> Counter[Pair]:
+def _edges_taken(run: FullRun) -> Counter[Pair]:
     routes = [*run.routes, *((s.node, s.targets) for s in run.steps if s.parent is None)]
     return Counter((source, target) for source, targets in routes for target in targets)
 
 
 def _marks(
-    run: StoredRun, nodes: Mapping[str, _Node], taken: Counter[Pair], in_flight: set[str]
+    run: FullRun, nodes: Mapping[str, _Node], taken: Counter[Pair], in_flight: set[str]
 ) -> dict[str, Any]:
     reached = {name for pair in taken for name in pair}
     marks = {}
@@ -160,7 +178,7 @@ def _marks(
     return marks
 
 
-def _reason(run: StoredRun, status: str) -> str:
+def _reason(run: FullRun, status: str) -> str:
     if status in _UNENDED or run.stop is None:
         return _UNENDED.get(status, run.info.reason)
     ends = [s.node for s in run.steps if s.parent is None and "END" in s.targets]
@@ -180,7 +198,7 @@ def _trace_links(trace_ids: Sequence[str], jaeger_url: str | None) -> dict[str, 
     return {id: f"{base.rstrip('/')}/trace/{quote(id)}" for id in trace_ids if id.strip("0")}
 
 
-def _data(run: StoredRun, nodes: Mapping[str, _Node], in_flight: set[str]) -> dict[str, Any]:
+def _data(run: FullRun, nodes: Mapping[str, _Node], in_flight: set[str]) -> dict[str, Any]:
     reader = Reader(value_characters(min(len(run.steps), MAX_STEPS)))
     given = reader.read_input(run.input)
     return {
@@ -188,11 +206,28 @@ def _data(run: StoredRun, nodes: Mapping[str, _Node], in_flight: set[str]) -> di
         "hues": HUES,
         "input": vars(given),
         "steps": list(_steps(run, nodes, in_flight, reader)),
+        "unfinished": [
+            {"node": nodes[name].id, "said": doings.cards(run.effects[key]), "value": ""}
+            for key, name in run.unfinished.items()
+            if key in run.effects
+        ],
     }
 
 
+def _said(new: list[doings.Card], effects: Sequence[StoredEffect]) -> list[doings.Card]:
+    """A message has its own tool calls. For other outputs, the effects tell what happened."""
+    if not effects:
+        return new
+    if messages := [card for card in new if "speaker" in card]:
+        texts = {card["text"] for card in messages}
+        answers = doings.cards([effect for effect in effects if effect.is_answer])
+        return [card for card in answers if card["text"] not in texts] + messages
+    done = doings.cards(effects)
+    return done if any("text" in card for card in done) else done + new
+
+
 def _steps(
-    run: StoredRun, nodes: Mapping[str, _Node], in_flight: set[str], reader: Reader
+    run: FullRun, nodes: Mapping[str, _Node], in_flight: set[str], reader: Reader
 ) -> Iterator[dict[str, Any]]:
     by_key = {step.key: step for step in run.steps}
     began = min((step.started for step in run.steps), default=0)
@@ -208,7 +243,7 @@ def _steps(
             "to": step.targets,
             "tokens": usage.tokens,
             "cost": usage.cost,
-            "said": reading.said,
+            "said": _said(reading.said, run.effects.get(step.key, ())),
         }
         yield {
             "index": step.index,

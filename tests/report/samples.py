@@ -7,6 +7,7 @@ import shutil
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import anyio
 
@@ -16,6 +17,7 @@ from orchestrator.graphs.sotopia.data import SAMPLES
 from orchestrator.nodes import Agent, Chat, ToolCall
 from orchestrator.nodes.testing import ScriptedModel
 from orchestrator.report import write_run_report
+from orchestrator.report.source import read_run
 from tests.camel.cast import Troupe
 from tests.sotopia.scenes import judgement, speech
 from tests.support.fake_openai import FakeOpenAI, prompt_text
@@ -46,13 +48,15 @@ def stored(flow, message, folder, **options):
         async with open_journal(folder / "runs.db") as journal:
             with suppress(RunError):
                 await flow.run(message, journal=journal, run_id=run_id, **options)
-            return await journal.read(run_id)
+            return await read_run(run_id, journal)
 
     return apart(anyio.run, go)
 
 
 def report_of(flow, message, folder, **options):
-    return write_run_report(stored(flow, message, folder, **options), folder / "report.html")
+    stored(flow, message, folder, **options)
+    write = partial(write_run_report, journal=folder / "runs.db")
+    return apart(anyio.run, write, flow.name, folder / "report.html")
 
 
 def slow_model(reply, seconds):

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
+from pydantic import BaseModel
 
 from orchestrator import END, START, Graph, Steps, each, node, tracing
 from orchestrator.nodes import Agent, Chat, ToolCall
 from orchestrator.nodes.testing import ScriptedModel
 from orchestrator.report import run as run_module
-from orchestrator.report import write_run_report
+from orchestrator.report.run import write_run_page
 from tests.report.samples import HOSTILE, briefing, line, report_of, stored
 
 pytestmark = pytest.mark.service
@@ -175,11 +176,11 @@ def test_a_run_that_failed_at_once_has_a_page(tmp_path, open_page):
 
 def test_a_stopped_run_and_a_crashed_one_say_so(tmp_path, open_page):
     run = stored(looping(count_on, 10), Chat("Count"), tmp_path, until=Steps(3))
-    page = open_page(write_run_report(run, tmp_path / "stopped.html"))
+    page = open_page(write_run_page(run, tmp_path / "stopped.html"))
     assert texts(page, ".status, .reason") == ["stopped", run.stop.reason]
 
     crashed = replace(run, stop=None, info=replace(run.info, status="running", alive=False))
-    page = open_page(write_run_report(crashed, tmp_path / "crashed.html"))
+    page = open_page(write_run_page(crashed, tmp_path / "crashed.html"))
     assert texts(page, ".status") == ["crashed"]
     assert speakers(page) == ["task", *["counter"] * 3]
 
@@ -188,7 +189,7 @@ def test_a_long_wait_is_cut_out_of_the_timeline(tmp_path, open_page):
     run = stored(looping(count_on, 2), Chat("Count"), tmp_path)
     first, second = run.steps
     steps = [replace(first, seconds=1), replace(second, started=first.started + 7201, seconds=1)]
-    page = open_page(write_run_report(replace(run, steps=steps), tmp_path / "report.html"))
+    page = open_page(write_run_page(replace(run, steps=steps), tmp_path / "report.html"))
     assert "a pause of 2 h" in page.inner_text("#overlap")
     assert [bar.bounding_box()["width"] > 400 for bar in page.locator("#lanes rect").all()] == [
         1,
@@ -220,6 +221,41 @@ def test_a_long_chat_is_read_a_page_at_a_time(tmp_path, open_page, monkeypatch):
 def test_it_links_to_the_trace(tmp_path, open_page):
     with tracing.record() as recording:
         run = stored(looping(count_on, 1), Chat("Count"), tmp_path)
-    path = write_run_report(run, tmp_path / "report.html", jaeger_url="https://jaeger.example/ui/")
+    path = write_run_page(run, tmp_path / "report.html", jaeger_url="https://jaeger.example/ui/")
     link = open_page(path).get_by_text("Trace in Jaeger").get_attribute("href")
     assert link == f"https://jaeger.example/ui/trace/{recording.traces()[0]['traceID']}"
+
+
+class Order(BaseModel):
+    note: str = ""
+
+
+def test_a_node_that_returns_no_chat_shows_its_replies_tools_and_answers(tmp_path, open_page):
+    def stock(item: str) -> int:
+        """How many there are."""
+        return 12
+
+    async def reserve(key):
+        return "R-1"
+
+    async def confirm(order: Order, ctx) -> Order:
+        await ctx.effect("reserve", reserve)
+        return Order(note=await ctx.ask("Gift wrap?"))
+
+    replies = [ToolCall("1", "stock", '{"item": "tea"}'), '{"fine": true, "why": {"left": 12}}']
+    agent = Agent("clerk", ScriptedModel(replies), tools=[stock])
+    clerk = node(agent, pick=lambda order: "Tea?", into=lambda order, chat: order)
+    flow = line("shop", clerk, confirm)
+    page = open_page(report_of(flow, Order(), tmp_path, ask=lambda question: "no"))
+    assert texts(page, ".reason") == ["The output of confirm reached END."]
+    assert speakers(page) == ["input", "clerk", "answer"]
+    assert texts(page, ".tool summary") == ['stock({"item": "tea"}) → 12', "reserve() → R-1"]
+    assert texts(page, "#entries .text") == ["fine: true\nwhy:\n    left: 12", "Gift wrap?", "no"]
+
+
+def test_the_replies_that_failed_a_run_are_shown(tmp_path, open_page):
+    agent = Agent("clerk", ScriptedModel("I would rather not."), output=Order)
+    page = open_page(report_of(line("shop", agent), "Order tea", tmp_path))
+    assert texts(page, ".status") == ["failed"]
+    assert texts(page, "#entries .text") == ["Order tea", *["I would rather not."] * 3]
+    assert "did not finish" in page.inner_text("#entries")

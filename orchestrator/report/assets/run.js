@@ -10,7 +10,7 @@ const nameOf = (step) => (step.isInput ? "input" : data.nodes[step.node]);
 const isChosen = (step) => chosen === null || step.node === chosen || !!step.inside?.includes(chosen);
 
 function facts(step) {
-  if (step.isInput) return "";
+  if (step.index === undefined) return step.isInput ? "" : "did not finish";
   const measures = [
     `step ${step.index}`,
     duration(step.seconds),
@@ -42,7 +42,7 @@ const brief = (text) => text.slice(0, 200);
 const block = (text) => html("pre", {}, indented(text));
 
 function toolCall(use) {
-  const outcome = use.failed ? "failed:" : "→";
+  const outcome = use.failed ? "failed:" : use.result && "→";
   const summary = [html("b", {}, use.name), `(${brief(use.arguments)}) ${outcome} ${brief(use.result)}`];
   return fold({ class: use.failed ? "tool failed" : "tool" }, summary, () => [
     html("p", { class: "hint" }, "Arguments"),
@@ -59,7 +59,7 @@ function card(step, said, first) {
   const notes = [said.field, speaker !== node && !neutral && `in ${node}`, ...(said.notes ?? [])];
   return html(
     "div",
-    { class: `message ${neutral ? "" : hue(speaker)}${said.text == null ? " quiet" : ""}` },
+    { class: `message ${neutral ? "" : hue(speaker)}${said.text == null && !said.rounds ? " quiet" : ""}` },
     html(
       "header",
       {},
@@ -68,6 +68,7 @@ function card(step, said, first) {
       said.flag && html("span", { class: "tag stopped" }, said.flag),
       first && html("span", { class: "hint meta" }, facts(step)),
     ),
+    said.asked && html("div", { class: "aside" }, prose(said.asked)),
     said.rounds?.map((round) => [
       round.text && html("p", { class: "text aside" }, round.text),
       round.uses.map(toolCall),
@@ -80,7 +81,7 @@ function card(step, said, first) {
 function entry(step) {
   const said = step.said?.length ? step.said : [{}];
   const cards = said.map((one, n) => card(step, one, n === said.length - 1));
-  const whole = said.some((one) => one.field === "") || /^"\(a chat of/.test(step.value);
+  const whole = !step.value || said.some((one) => one.field === "") || /^"\(a chat of/.test(step.value);
   if (!step.said?.length || (!whole && $("#every").checked)) {
     cards.at(-1).append(fold({}, html("code", {}, brief(step.value)), () => [block(step.value)]));
   }
@@ -111,7 +112,7 @@ function pager(from, to) {
 function list(target) {
   const words = searchWords();
   const every = $("#every").checked;
-  const steps = [input, ...data.steps].filter((step) => isChosen(step) && matches(step, words));
+  const steps = [input, ...data.steps, ...data.unfinished].filter((step) => isChosen(step) && matches(step, words));
   const speaking = steps.filter((step) => step.said?.length || step.isInput || step === target);
   listed = every || speaking.every((step) => step.isInput) ? steps : speaking;
   const count = listed.filter((step) => !step.isInput).length;
@@ -177,7 +178,7 @@ function fitGraph() {
 const describe = (step) => `${nameOf(step)} · ${facts(step)}`;
 const timeline = new Timeline(data.steps, { hue, describe, open: reveal });
 for (const cell of $$("[data-seconds]")) cell.textContent = duration(Number(cell.dataset.seconds));
-$("#every").checked = !data.steps.some((step) => step.said);
+$("#every").checked = !data.steps.some((step) => step.said) && !data.unfinished.length;
 $("#every").addEventListener("change", () => list());
 $("#search").addEventListener("input", () => list());
 $("#chosen").addEventListener("click", () => choose(null));
