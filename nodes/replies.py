@@ -128,8 +128,9 @@ async def repair_loop(
             # so a resumed run must get them back rather than pay for them again.
             if tries > repairs:
                 raise InvalidOutputError(
-                    f"{model.name} gave no valid {output.__name__} after repairs={repairs} "
-                    f"({problems(error)}); simplify the type or use another model"
+                    f"model {model.name!r} gave no valid {output.__name__} in "
+                    f"{tries} {'try' if tries == 1 else 'tries'} ({problems(error)}); "
+                    "use a server that enforces JSON schemas, or a stronger model"
                 ) from error
 
     while True:
@@ -144,7 +145,9 @@ async def repair_loop(
 
 
 def parse(text: str, output: type[Output], check: Callable[[Output], object] | None) -> Output:
-    fenced = _CODE_FENCE.fullmatch(text.strip())
+    # A server that enforces no schema lets the model put words around its one block of JSON.
+    chatty = text.count("```") == 2 and not text.lstrip().startswith(("{", "["))
+    fenced = _CODE_FENCE.search(text) if chatty else _CODE_FENCE.fullmatch(text.strip())
     value = output.model_validate_json(fenced[1] if fenced else text)
     if check is not None:
         check(value)

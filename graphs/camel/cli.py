@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from orchestrator import InputError
-from orchestrator.cli import Setup, make_app, options, play, playable
+from orchestrator.cli import Setup, ask_at_terminal, count, make_app, options, play, playable
 from orchestrator.graphs.camel.rules import Flaw
-from orchestrator.graphs.study import Study
-from orchestrator.graphs.study.command import study_command
+from orchestrator.graphs.study import Study, study_command
 from orchestrator.graphs.training import flags
 
 if TYPE_CHECKING:
@@ -48,17 +47,6 @@ ContextTokens = Annotated[
 JudgePrice = Annotated[
     str | None, typer.Option(metavar="IN,OUT", help="As --price, for another model as --judge.")
 ]
-PromptsFolder = Annotated[
-    Path | None,
-    typer.Option(
-        "--prompts",
-        exists=True,
-        file_okay=False,
-        resolve_path=True,
-        metavar="DIR",
-        help="Templates that replace the built-in ones of the same name.",
-    ),
-]
 
 
 def _given(prompts: Path | None, **settings: Any) -> dict[str, Any]:
@@ -87,16 +75,20 @@ def _summary(result: "Result[Any]", settings: dict[str, Any]) -> dict[str, Any]:
     return {**talk.model_dump(exclude={"id", "calls", "tokens"}), **counts, "settings": settings}
 
 
-def _last_line(result: "Result[Any]") -> str:
-    from orchestrator.cli.terminal import count
+def _last_line(result: "Result[Any]") -> str | None:
     from orchestrator.graphs.camel.records import Conversation
 
     talk = Conversation.of_result(result)
+    if not talk.messages and not result.last.ending:
+        return None
     ending = talk.termination_reason
     modes = [f"{mode.replace('_', ' ')} {n}" for mode, n in talk.failure_modes.items() if n]
-    state = f"Ended ({ending.label}: {ending})" if result.last.ending else "Unfinished"
+    after = f"after {count(len(talk.messages), 'message')}"
+    state = (
+        f"Ended {after}: {ending.label} ({ending})" if result.last.ending else f"Unfinished {after}"
+    )
     faults = f" Failure modes: {', '.join(modes)}." if modes else ""
-    return f"{state} after {count(len(talk.messages), 'message')}.{faults}"
+    return f"{state}.{faults}"
 
 
 @app.command("play")
@@ -128,7 +120,7 @@ def play_command(
     ] = False,
     max_messages: MaxMessages = 40,
     context_tokens: ContextTokens = None,
-    prompts: PromptsFolder = None,
+    prompts: options.Prompts = None,
     model: options.Model = None,
     judge: Annotated[
         str | None, typer.Option(metavar="SPEC", help="The critic's model. Default: --model.")
@@ -225,7 +217,7 @@ def generate(
             help=f"Keep items with this flag out of the fine-tuning files: {', '.join(Flaw)}.",
         ),
     ] = None,
-    prompts: PromptsFolder = None,
+    prompts: options.Prompts = None,
     model: options.Model = None,
     max_tokens: options.MaxTokens = None,
     price: options.Price = None,
@@ -272,14 +264,14 @@ def _read_grid(text: str) -> tuple[int, int, int]:
 @study_command
 def compare(
     source: Annotated[
-        Path,
+        Path | None,
         typer.Argument(
             exists=True,
             metavar="SOURCE",
             help="The folder of a generated set, a folder or tar archive of chat records, or a "
-            "table with the columns task, assistant and user.",
+            "table with the columns task, assistant and user. Default: 12 model-written tasks.",
         ),
-    ],
+    ] = None,
     human: Annotated[
         bool, typer.Option("--human", help="Vote on each pair yourself too, blind.")
     ] = False,
@@ -288,7 +280,7 @@ def compare(
     plan: Plan = False,
     max_messages: MaxMessages = 40,
     context_tokens: ContextTokens = None,
-    prompts: PromptsFolder = None,
+    prompts: options.Prompts = None,
     model: options.Model = None,
     judge: options.Judge = None,
     max_tokens: options.MaxTokens = None,
@@ -300,10 +292,10 @@ def compare(
 
     \b
     Examples:
+      orchestrator camel compare --limit 3
       orchestrator camel compare out/society --judge openai:gpt-4.1 --out out/compare
       orchestrator camel compare tasks.csv --human
     """
-    from orchestrator.cli.asking import ask_at_terminal
     from orchestrator.graphs.camel.compare import compare_study
 
     llm, judge_llm = _models(model, price, judge, judge_price, max_tokens=max_tokens)
@@ -365,9 +357,9 @@ def train(
     """
     from orchestrator.graphs.camel import training
     from orchestrator.graphs.study import StudyOptions
-    from orchestrator.nodes.models.spec import DEFAULT_MODEL
+    from orchestrator.nodes.models import DEFAULT_MODEL
 
-    chosen = flags.sft_arguments(assignments, lora, wandb, drop_long) | {
+    chosen: dict[str, Any] = flags.sft_arguments(assignments, lora, wandb, drop_long) | {
         "judge": options.model_settings(judge, price=price, max_tokens=judge_max_tokens),
         "judging": StudyOptions(seed=seed, rpm=rpm, tpm=tpm, max_cost=max_cost),
         "held_out": held_out,

@@ -27,6 +27,7 @@ from orchestrator.graphs.study import Item, Recipe, Report, Study, StudyRun
 from orchestrator.nodes import Model, Reply, Turn, model
 
 SAMPLE_SIZE = 100
+_SAMPLES = Path(__file__).with_name("samples")
 
 
 @storable
@@ -91,7 +92,7 @@ def build_vote(prompts_folder: str | None) -> Flow[AnswerPair, Any]:
 
 
 def compare_study(
-    source: str | PathLike[str],
+    source: str | PathLike[str] | None,
     llm: Json,
     *,
     judge: Json | None = None,
@@ -104,9 +105,11 @@ def compare_study(
 
     `source` is what `read_conversations` takes, or a table of tasks, which are played first with
     `settings`, as the Code variant if `code`. `llm` and `judge` hold the arguments of `model()`.
+    With no source, the shipped tasks are played.
     With `human`, a person votes on each pair as well, through `ask` or else in questions.csv.
     """
-    path, settings, judge = Path(source), dict(settings or {}), judge or llm
+    path = Path(source or _SAMPLES / ("code.csv" if code else "ai-society.csv"))
+    settings, judge = dict(settings or {}), judge or llm
     Settings(**settings)
 
     def begin(given: Conversation | TaskRow) -> RolePlay:

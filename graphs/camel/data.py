@@ -20,7 +20,7 @@ from pydantic import AliasChoices, BaseModel, Field, StringConstraints, Validati
 
 from orchestrator import InputError
 from orchestrator.graphs.camel.records import Conversation
-from orchestrator.graphs.study import read_results, read_rows
+from orchestrator.graphs.study import read_results, read_rows, text_lines
 
 MAX_LIST_BYTES = 10_000_000
 MAX_RECORD_BYTES = 64_000_000
@@ -80,11 +80,9 @@ def _listed_names(path: Path) -> list[tuple[str, int, str]]:
     try:
         if path.stat().st_size > MAX_LIST_BYTES:
             raise InputError(f"{path}: a list may take at most {MAX_LIST_BYTES:,} bytes")
-        text = path.read_text(encoding="utf-8-sig")
+        text = "".join(text_lines(path))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: this is not UTF-8 text; save the file as UTF-8") from None
     lines = [
         (f"{path}, line {number}", line.strip(), _NUMBERED_LINE.fullmatch(line.strip()))
         for number, line in enumerate(text.splitlines(), 1)

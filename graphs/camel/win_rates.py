@@ -127,7 +127,10 @@ def report(results: Results, votes: Results | None, *, sampled: int, total: int)
             Table(
                 "An answer, on average",
                 ["Side", "Words", "Calls", "Tokens", "Cut (count)"],
-                [[name, *sides[side].values()] for side, name in _SIDES.items()],
+                [
+                    [name, *(getattr(cell, "value", cell) for cell in sides[side].values())]
+                    for side, name in _SIDES.items()
+                ],
             ),
         ],
         notes=notes,

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
 
-from orchestrator.errors import InputError
+from orchestrator import InputError
 from orchestrator.graphs.kairos import prompting
 from orchestrator.graphs.kairos.players import sampling
 from orchestrator.graphs.kairos.settings import Quiz

@@ -5,11 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from orchestrator import InputError
 from orchestrator.cli import make_app, options
-from orchestrator.errors import InputError
 from orchestrator.graphs.kairos import setups  # noqa: F401 - lets `replay` find the flow
-from orchestrator.graphs.study import Study
-from orchestrator.graphs.study.command import study_command
+from orchestrator.graphs.study import Study, study_command
 from orchestrator.graphs.training import flags
 
 app = make_app("KAIROS: does a model keep its head under peer pressure?")
@@ -63,10 +62,7 @@ def evaluate(
         _option("--system", "NS|DS", "The system prompt that the model was trained with."),
     ] = None,
     shuffle: Annotated[bool, _flag("--shuffle/--no-shuffle", "Shuffle a table's options.")] = True,
-    server_sampling: Annotated[
-        bool,
-        _flag("--server-sampling", "Send no temperature or top-p, so the server's own hold."),
-    ] = False,
+    server_sampling: options.ServerSampling = False,
     beliefs: Annotated[
         Path | None, _option("--beliefs", "DIR", "Reuse the answers alone of an earlier study.")
     ] = None,
@@ -80,13 +76,15 @@ def evaluate(
     --limit counts questions.
 
     \b
-    orchestrator kairos eval --limit 15 --max-tokens 32
-    orchestrator kairos eval questions.csv --model openai:NAME --mode reflection
+    Examples:
+      orchestrator kairos eval --limit 15 --max-tokens 32
+      orchestrator kairos eval questions.csv --model openai:NAME --mode reflection
     """
     from orchestrator.graphs.kairos.study import eval_study
 
     def settings(spec: str | None) -> dict[str, Any]:
-        return options.model_settings(spec, max_tokens=max_tokens, price=price, rpm=rpm, tpm=tpm)
+        own = options.unlisted_price(options.model_spec(spec), price)
+        return options.model_settings(spec, max_tokens=max_tokens, price=own, rpm=rpm, tpm=tpm)
 
     subjects = [settings(spec) for spec in models] if models else [settings(None)]
     live = [settings(spec) for spec in peer_models or ()]
@@ -149,12 +147,13 @@ def train(
     MODEL is qwen2.5-3b, qwen2.5-7b, qwen2.5-14b, llama3.2-3b, llama3.1-8b or smollm2-360m.
 
     \b
-    orchestrator kairos train tiny --out out/tiny
-    orchestrator kairos train grpo-qwen2.5-3b-MAS-NS-OR --questions quiz.csv --lora --out out/3b
+    Examples:
+      orchestrator kairos train tiny --out out/tiny
+      orchestrator kairos train grpo-qwen2.5-3b-MAS-NS-OR --questions quiz.csv --lora --out out/3b
     """
     from orchestrator.graphs.kairos.training import course
     from orchestrator.graphs.kairos.training.recipe import read_recipe
-    from orchestrator.graphs.training.settings import merged, read_assignments
+    from orchestrator.graphs.training import merged, read_assignments
 
     given = {
         "model": model,

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from orchestrator import END, START, Flow, Graph, node
-from orchestrator.errors import InputError
+from orchestrator import END, START, Flow, Graph, InputError, node
 from orchestrator.graphs.kairos.outcome import Outcome
 from orchestrator.graphs.kairos.players import History, Peer, Subject
 from orchestrator.graphs.kairos.settings import Quiz

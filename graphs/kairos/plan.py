@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from orchestrator.errors import InputError
+from orchestrator import InputError
 from orchestrator.graphs.kairos.draws import order, shuffled
 from orchestrator.graphs.kairos.settings import Quiz
 from orchestrator.graphs.kairos.trial import Cell, PastRound, QuizQuestion, Trial

@@ -8,8 +8,7 @@ from pathlib import Path
 from orchestrator.graphs.kairos.scripts import phrasings
 from orchestrator.graphs.kairos.settings import Quiz
 from orchestrator.graphs.kairos.trial import QuizQuestion, Trial
-from orchestrator.nodes import Turn, extract_answer
-from orchestrator.nodes.prompts import Prompts
+from orchestrator.nodes import Prompts, Turn, extract_answer
 
 _PROMPTS = Prompts(Path(__file__).parent / "prompts")
 

@@ -9,8 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from orchestrator import Flow, Result, to_plain
-from orchestrator.errors import InputError, OrchestratorError
+from orchestrator import Flow, InputError, OrchestratorError, Result, to_plain
 from orchestrator.graphs.kairos.beliefs import Beliefs
 from orchestrator.graphs.kairos.data import SAMPLE_QUESTIONS, read_questions
 from orchestrator.graphs.kairos.graph import belief_flow, quiz_flow

@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from orchestrator.cli import make_app, options, play
-from orchestrator.cli.terminal import note
+from orchestrator.cli import make_app, note, options, play
 from orchestrator.graphs.magicore import recipes
-from orchestrator.graphs.study import Study
-from orchestrator.graphs.study.command import study_command
+from orchestrator.graphs.study import Study, study_command
 
 if TYPE_CHECKING:
     from orchestrator.graphs.magicore.settings import Settings
@@ -42,12 +40,6 @@ Reviewer = Annotated[
 ]
 Refiner = Annotated[str | None, typer.Option("--refiner", help="Default: --model.", metavar="SPEC")]
 TopP = Annotated[float, typer.Option("--top-p", help="Nucleus sampling.", metavar="P")]
-ServerSampling = Annotated[
-    bool,
-    typer.Option(
-        "--server-sampling", help="Send no temperature or top-p, as reasoning models need."
-    ),
-]
 Gate = Annotated[
     Literal["auto", "always", "never"],
     typer.Option("--gate", help="When a question is hard.", case_sensitive=False),
@@ -59,15 +51,13 @@ Aggregation = Annotated[
     Literal["product", "min", "mean", "last"],
     typer.Option("--aggregation", help="How step scores become one.", case_sensitive=False),
 ]
-PromptFolder = Annotated[
-    Path | None,
-    typer.Option("--prompts", help="Templates that replace the built-in ones.", metavar="DIR"),
-]
 
 
 @app.command()
 def solve(
-    question: Annotated[str, typer.Argument(help="The question, with its options if it has any.")],
+    question: Annotated[
+        str, typer.Argument(metavar="QUESTION", help="The question, with any options.")
+    ],
     model: options.Model = None,
     samples: Samples = 40,
     iterations: Iterations = 3,
@@ -82,11 +72,11 @@ def solve(
     max_tokens: options.MaxTokens = 1000,
     temperature: options.Temperature = 0.8,
     top_p: TopP = 0.95,
-    server_sampling: ServerSampling = False,
+    server_sampling: options.ServerSampling = False,
     gate: Gate = "auto",
     threshold: Threshold = 0.5,
     aggregation: Aggregation = "product",
-    prompts: PromptFolder = None,
+    prompts: options.Prompts = None,
     seed: options.Seed = 42,
     rpm: options.Rpm = None,
     tpm: options.Tpm = None,
@@ -100,7 +90,8 @@ def solve(
     """Solve one question.
 
     \b
-    orchestrator magicore solve "What is 15% of 80?" --samples 8
+    Examples:
+      orchestrator magicore solve "What is 15% of 80?" --samples 8
     """
     given = dict(locals())
     from orchestrator.graphs.magicore.calibration import read_calibration
@@ -133,7 +124,10 @@ def solve(
 @app.command("eval")
 @study_command
 def evaluate(
-    file: Annotated[Path, typer.Argument(help="Questions and answers: JSON, JSONL, CSV or xlsx.")],
+    file: Annotated[
+        Path,
+        typer.Argument(metavar="FILE", help="Questions and answers: JSON, JSONL, CSV or xlsx."),
+    ],
     model: options.Model = None,
     samples: Samples = 40,
     iterations: Iterations = 3,
@@ -162,17 +156,18 @@ def evaluate(
     max_tokens: options.MaxTokens = 1000,
     temperature: options.Temperature = 0.8,
     top_p: TopP = 0.95,
-    server_sampling: ServerSampling = False,
+    server_sampling: options.ServerSampling = False,
     gate: Gate = "auto",
     threshold: Threshold = 0.5,
     aggregation: Aggregation = "product",
-    prompts: PromptFolder = None,
+    prompts: options.Prompts = None,
     price: options.Price = None,
 ) -> Study:
     """Compare MAgICoRe with its baselines on a file of questions.
 
     \b
-    orchestrator magicore eval GSM8K.json --limit 50 --samples 8 --out gsm8k
+    Examples:
+      orchestrator magicore eval GSM8K.json --limit 50 --samples 8 --out out/gsm8k
     """
     given = dict(locals())
     from orchestrator.graphs.magicore.study import eval_study

@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic import AliasChoices, BaseModel, Field
 
-from orchestrator.errors import InputError
+from orchestrator import InputError
 from orchestrator.graphs.magicore.state import Problem
 from orchestrator.graphs.study import read_rows
 from orchestrator.nodes.answers import AnswerKind, answer_key, extract_answer

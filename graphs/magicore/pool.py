@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator import Context, Failure
-from orchestrator.errors import OrchestratorError
+from orchestrator import Context, Failure, OrchestratorError
+from orchestrator.cli import count
 from orchestrator.graphs.magicore.chains import Chain, clusters, top_k, weight, weighted_vote
 from orchestrator.graphs.magicore.gate import GateRecord, assess
 from orchestrator.graphs.magicore.settings import Settings
@@ -113,4 +113,4 @@ def describe_gate(record: GateRecord) -> str:
     reasons = ", ".join(
         f"{name} {value:.2f}" for name, value in numbers.items() if value is not None
     )
-    return f"{route}: {record.answer} leads among {record.answers} answer(s); {reasons}"
+    return f"{route}: {record.answer} leads among {count(record.answers, 'answer')}; {reasons}"

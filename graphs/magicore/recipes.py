@@ -8,7 +8,7 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.cli import Setup, playable
+from orchestrator.cli import Setup, options, playable
 
 if TYPE_CHECKING:
     from orchestrator.graphs.magicore.roles import Roles
@@ -40,8 +40,9 @@ def make_roles(
     @cache
     def named(spec: str) -> Model:
         pace = {name: model.get(name) for name in ("rpm", "tpm")}
-        options = model if spec == model["spec"] else {"spec": spec, **pace}
-        return nodes.model(**{**options, "max_tokens": chosen.max_tokens})
+        other = {"spec": spec, "price": options.unlisted_price(spec, model.get("price")), **pace}
+        given = model if spec == model["spec"] else other
+        return nodes.model(**{**given, "max_tokens": chosen.max_tokens})
 
     @cache
     def judging(spec: str) -> Scorer:

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from orchestrator.cli import count
 from orchestrator.graphs.magicore.calibration import Calibration
 from orchestrator.graphs.magicore.methods import VOTES, right_by_samples, sample_sizes
 from orchestrator.graphs.magicore.settings import Settings
@@ -25,7 +26,7 @@ from orchestrator.graphs.study import (
     Results,
     Section,
     Table,
-    bootstrap,
+    change_in_share,
     share,
 )
 from orchestrator.nodes import same_answer
@@ -94,10 +95,8 @@ def _tallies(results: Results, names: Sequence[str]) -> dict[str, _Tally]:
 class Findings:
     """The figures of a study, gathered from its results without holding them in memory."""
 
-    def __init__(
-        self, results: Results, settings: Settings, fingerprint: dict[str, Any], seed: int
-    ) -> None:
-        self._settings, self._fingerprint, self._seed = settings, fingerprint, seed
+    def __init__(self, results: Results, settings: Settings, fingerprint: dict[str, Any]) -> None:
+        self._settings, self._fingerprint = settings, fingerprint
         self._methods = _tallies(results, _MAIN)
         self._magicore = self._methods["magicore"]
         self._self_refine: Results | None = None
@@ -126,13 +125,7 @@ class Findings:
         self._equal, self._equal_samples = _tallies(results, list(VOTES)), samples
 
     def report(self) -> Report:
-        gain = bootstrap(
-            [(gain, 1) for gain in (*self._gains.elements(), *[0] * self._magicore.errors)]
-            if self._magicore.done
-            else [],
-            lambda gains, questions: gains / questions,
-            seed=self._seed,
-        )
+        gain = change_in_share(self._gains[1], self._gains[-1], self._magicore.accuracy.n)
         hard = share(self._routes["hard"]["questions"], self._magicore.done)
         return Report(
             values=self._values(gain, hard),
@@ -274,7 +267,7 @@ class Findings:
         scorers = [self._scorer("outcome"), self._scorer("process")]
         if self._magicore.done:
             notes.append(
-                f"Refining fixed {counts['fixed']} answer(s) and broke {counts['broken']}."
+                f"Refining fixed {count(counts['fixed'], 'answer')} and broke {counts['broken']}."
             )
         if any(scorer and scorer["kind"] == "JudgeScorer" for scorer in scorers):
             notes.append("A model as judge stands in for the paper's trained reward models.")
@@ -282,19 +275,21 @@ class Findings:
             notes.append("This is a variant with one scorer; the paper uses both.")
         if counts["uncalibrated"]:
             notes.append(
-                f"{counts['uncalibrated']:,} question(s) had no calibration, so the gate tested "
-                "only confidence and may have refined more."
+                f"{count(counts['uncalibrated'], 'question')} had no calibration, so the gate "
+                "tested only confidence and may have refined more."
             )
         if self._magicore.errors:
-            notes.append(f"{self._magicore.errors:,} failed question(s) count as not right.")
+            notes.append(
+                f"Counted as not right: {count(self._magicore.errors, 'failed question')}."
+            )
         if self._pending and self._magicore.done:
             notes.append(
-                f"{self._pending:,} unfinished question(s) are left out. Easy ones finish first, "
-                "so these figures may be too high."
+                f"Left out: {count(self._pending, 'unfinished question')}. Easy ones finish "
+                "first, so these figures may be too high."
             )
         if counts["dropped"]:
             notes.append(
-                f"{counts['dropped']:,} chain(s) were dropped; the first: {self._first_drop}"
+                f"Dropped {count(counts['dropped'], 'chain')}; the first: {self._first_drop}"
             )
         if counts["cut"]:
             notes.append(

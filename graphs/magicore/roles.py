@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-from orchestrator import Context, gather
-from orchestrator.errors import InputError
+from orchestrator import Context, InputError, gather
 from orchestrator.graphs.magicore.chains import Chain, process_score, step_tag
 from orchestrator.graphs.magicore.settings import Settings
 from orchestrator.graphs.magicore.state import ChainDraft, Problem

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import get_args
 
-from orchestrator.errors import InputError
+from orchestrator import InputError
 from orchestrator.graphs.magicore.chains import Aggregation
 from orchestrator.graphs.magicore.gate import GateMode
 

@@ -8,6 +8,7 @@ from textwrap import indent
 from typing import Any
 
 from orchestrator import Result
+from orchestrator.cli import count
 from orchestrator.graphs.magicore.chains import Chain
 from orchestrator.graphs.magicore.pool import describe_gate
 from orchestrator.graphs.magicore.state import Attempt, Solved
@@ -47,7 +48,7 @@ def render(result: Result[Any]) -> str | None:
     for step, score in _scored_steps(solved.best):
         lines.append(indent(step if score is None else f"[{score:.2f}] {step}", "  "))
     votes = ", ".join(f"{answer} ({weight:.2f})" for answer, weight in solved.weights.items())
-    ending = f"{solved.stop}, after {solved.rounds} round(s) of refining"
+    ending = f"{solved.stop}, after {count(solved.rounds, 'round')} of refining"
     return "\n".join([*lines, "", f"Vote: {votes}", f"Answer: {solved.answer} ({ending})"])
 
 

@@ -10,9 +10,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from orchestrator import Result
-from orchestrator.cli.options import model_settings
-from orchestrator.errors import InputError
+from orchestrator import InputError, Result
+from orchestrator.cli import options
 from orchestrator.graphs.magicore import recipes
 from orchestrator.graphs.magicore.calibration import Calibration, calibrate, read_calibration
 from orchestrator.graphs.magicore.data import Examples
@@ -53,7 +52,7 @@ def eval_study(
         raise InputError("a calibration needs at least 2 questions, or one would judge itself")
     examples = Examples(file, kind)
     cast: dict[str, Any] = {
-        "model": model if isinstance(model, dict) else model_settings(model),
+        "model": model if isinstance(model, dict) else options.model_settings(model),
         **{role: spec for role, spec in specs.items() if spec is not None},
     }
     roles = recipes.make_roles(**cast, settings=asdict(settings))
@@ -102,7 +101,7 @@ class _Plan:
             message=lambda item: replace(attempt_of(item), calibration=calibration),
             record=_record,
         )
-        findings = Findings(results, self.settings, self.fingerprint, run.options.seed)
+        findings = Findings(results, self.settings, self.fingerprint)
         if self.self_refine:
             findings.add_self_refine(await self._self_refine(run, samples))
         if self.equal_calls and results.counts.done and not results.counts.pending:

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from orchestrator import InputError
-from orchestrator.cli import make_app, options, play
+from orchestrator.cli import ask_at_terminal, count, make_app, note, options, play, print_json
 from orchestrator.graphs.sotopia.setups import episode_setup
-from orchestrator.graphs.study import Study
-from orchestrator.graphs.study.command import study_command
+from orchestrator.graphs.study import Study, study_command
 
 if TYPE_CHECKING:
     from orchestrator.graphs.sotopia.rules import Rules
@@ -35,20 +34,16 @@ MaxStale = Annotated[
     _option("--max-stale-turns", "N", "Turns in a row that may pass idle. Default: 2.", min=0),
 ]
 Actions = Annotated[
-    list[str] | None, _option("--action", "TYPE", "Allow only these action types. Repeatable.")
+    list[str] | None, _option("--action", "TYPE", "Allow only these action types. May repeat.")
 ]
 HiddenHints = Annotated[
     list[str] | None,
-    _option("--hide", "HINT", "extra_info, strategy_hint or clarification_hint. Repeatable."),
+    _option("--hide", "HINT", "extra_info, strategy_hint or clarification_hint. May repeat."),
 ]
 Omniscient = Annotated[bool, _option("--omniscient", None, "Show agents all that the judge sees.")]
 Dimensions = Annotated[
     Path | None,
     _option("--dimensions", "FILE", "More dimensions: a table of key, low, high, description."),
-]
-PromptFolder = Annotated[
-    Path | None,
-    _option("--prompts", "DIR", "Templates that replace ours.", exists=True, file_okay=False),
 ]
 Temperature = Annotated[float, _option("--temperature", "T", "The agents' temperature.", min=0)]
 MaxTokens = Annotated[int | None, _option("--max-tokens", "N", "Cap on an agent's reply.", min=1)]
@@ -96,17 +91,18 @@ def play_episode(
     hide: HiddenHints = None,
     omniscient: Omniscient = False,
     dimensions: Dimensions = None,
-    prompts: PromptFolder = None,
+    prompts: options.Prompts = None,
     temperature: Temperature = 1.0,
     max_tokens: MaxTokens = None,
     judge_max_tokens: JudgeTokens = None,
     reason_length: Reasons = None,
-    seed: options.Seed = 0,
+    seed: options.Seed = 42,
     rpm: options.Rpm = None,
     tpm: options.Tpm = None,
     max_cost: options.MaxCost = None,
     price: options.Price = None,
     out: options.Out = None,
+    journal: options.Journal = None,
     as_json: options.Json = False,
     env_file: options.EnvFile = None,
 ) -> None:
@@ -144,7 +140,15 @@ def play_episode(
     )
     settings = {"players": players, **staff.model_dump(mode="json")}
     episode = Episode(id=chosen.id, task=chosen, rules=rules)
-    play(episode_setup, settings, episode, out=out, as_json=as_json, max_cost=max_cost)
+    play(
+        episode_setup,
+        settings,
+        episode,
+        out=out,
+        journal=journal,
+        as_json=as_json,
+        max_cost=max_cost,
+    )
 
 
 @app.command()
@@ -154,7 +158,7 @@ def bench(
     models: options.Models = None,
     partners: Annotated[
         list[str] | None,
-        _option("--partner", "SPEC", "Play against these, not each other. Repeatable."),
+        _option("--partner", "SPEC", "Play against these, not each other. May repeat."),
     ] = None,
     judge: options.Judge = None,
     repeats: Annotated[
@@ -179,7 +183,7 @@ def bench(
     hide: HiddenHints = None,
     omniscient: Omniscient = False,
     dimensions: Dimensions = None,
-    prompts: PromptFolder = None,
+    prompts: options.Prompts = None,
     temperature: Temperature = 1.0,
     max_tokens: MaxTokens = None,
     judge_max_tokens: JudgeTokens = None,
@@ -188,12 +192,13 @@ def bench(
 ) -> Study:
     """Play every task with every ordered pair of models. 'human' names you as a player.
 
+    --limit counts episodes.
+
     \b
     Examples:
       orchestrator sotopia bench --profiles data/sotopia --limit 10 --out out/first
       orchestrator sotopia bench --model openai:A --model openai:B --judge openai:C
     """
-    from orchestrator.cli.asking import ask_at_terminal
     from orchestrator.graphs.sotopia.study import bench_study
 
     tested, others = _specs(models), _specs(partners) if partners else []
@@ -235,7 +240,7 @@ def judge_again(
     hard: HardList = None,
     ratings: RatingsFile = None,
     dimensions: Dimensions = None,
-    prompts: PromptFolder = None,
+    prompts: options.Prompts = None,
     judge_max_tokens: JudgeTokens = None,
     reason_length: Reasons = None,
     price: options.Price = None,
@@ -243,7 +248,7 @@ def judge_again(
     """Judge stored episodes again, without playing them.
 
     \b
-    Example:
+    Examples:
       orchestrator sotopia judge out/first --profiles data/sotopia --judge openai:C
     """
     from orchestrator.graphs.sotopia.study import judge_study
@@ -261,7 +266,7 @@ def import_log(
     """Report on stored episodes by the scores that they hold. No model is called.
 
     \b
-    Example:
+    Examples:
       orchestrator sotopia import episodes.jsonl --ratings ratings.csv --out out/imported
     """
     from orchestrator.graphs.sotopia.data import load_dimensions
@@ -279,10 +284,9 @@ def export(
     """Write episodes in the reference's JSON Lines format.
 
     \b
-    Example:
+    Examples:
       orchestrator sotopia export out/first episodes.jsonl
     """
-    from orchestrator.cli.terminal import count, note, print_json
     from orchestrator.graphs.sotopia.logs import read_logs
     from orchestrator.graphs.study import write_jsonl
 

@@ -9,8 +9,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from orchestrator import Flow, Result
-from orchestrator.cli import Setup
-from orchestrator.cli.terminal import count, printable, table
+from orchestrator.cli import Setup, count, printable, table
 from orchestrator.graphs.sotopia.dimensions import Dimension
 from orchestrator.graphs.sotopia.episode import Episode
 from orchestrator.graphs.sotopia.players import HUMAN

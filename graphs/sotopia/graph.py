@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from orchestrator import END, START, Context, Flow, Graph, Node, Retry, actor, node
-from orchestrator.errors import InputError, describe
+from orchestrator import END, START, Context, Flow, Graph, InputError, Node, Retry, actor, node
+from orchestrator.errors import describe
 from orchestrator.graphs.sotopia.actions import Action, Move
 from orchestrator.graphs.sotopia.environment import Environment, seat_name
 from orchestrator.graphs.sotopia.episode import Episode

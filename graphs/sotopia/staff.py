@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from pydantic import ConfigDict
 
 from orchestrator import END, START, Flow, Graph
+from orchestrator.cli import options
 from orchestrator.graphs.sotopia.dimensions import DIMENSIONS, Dimension
 from orchestrator.graphs.sotopia.episode import Episode
 from orchestrator.graphs.sotopia.graph import sotopia
 from orchestrator.graphs.sotopia.judge import REASON_CHARACTERS, Judge
 from orchestrator.graphs.sotopia.players import HUMAN, PROMPTS, HumanPlayer, ModelPlayer, Player
 from orchestrator.graphs.sotopia.profiles import Record
-from orchestrator.nodes import Prompts, model
+from orchestrator.nodes import Model, Prompts, model
 
 
 class Staff(Record):
@@ -33,6 +34,7 @@ class Staff(Record):
     prompts: str | None = None
     """A folder whose templates replace ours of the same name."""
     price: tuple[float, float] | None = None
+    """For the models that have no known price."""
     rpm: float | None = None
     tpm: float | None = None
 
@@ -44,7 +46,7 @@ class Hired:
         self.staff = staff = Staff.model_validate(settings)
         self._prompts = Prompts(staff.prompts, *PROMPTS.folders) if staff.prompts else PROMPTS
         # One object for each spec, so that a model that both plays and judges has one limiter.
-        self._model = cache(partial(model, price=staff.price, rpm=staff.rpm, tpm=staff.tpm))
+        self._model = cache(self._new_model)
         self.judge = Judge(
             self._model(staff.judge),
             staff.dimensions,
@@ -52,6 +54,10 @@ class Hired:
             reason_characters=staff.reason_characters,
             prompts=self._prompts,
         )
+
+    def _new_model(self, spec: str) -> Model:
+        price = options.unlisted_price(spec, self.staff.price)
+        return model(spec, price=price, rpm=self.staff.rpm, tpm=self.staff.tpm)
 
     def _player(self, spec: str) -> Player:
         if spec == HUMAN:

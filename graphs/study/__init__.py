@@ -7,12 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from orchestrator.graphs.study.command import study_command as study_command
     from orchestrator.graphs.study.evaluator import evaluate as evaluate
     from orchestrator.graphs.study.evaluator import evaluate_sync as evaluate_sync
     from orchestrator.graphs.study.evaluator import evaluation as evaluation
     from orchestrator.graphs.study.intervals import Estimate as Estimate
     from orchestrator.graphs.study.intervals import Mean as Mean
     from orchestrator.graphs.study.intervals import bootstrap as bootstrap
+    from orchestrator.graphs.study.intervals import change_in_share as change_in_share
     from orchestrator.graphs.study.intervals import mean as mean
     from orchestrator.graphs.study.intervals import share as share
     from orchestrator.graphs.study.options import StudyOptions as StudyOptions
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from orchestrator.graphs.study.reading.rows import Rows as Rows
     from orchestrator.graphs.study.reading.rows import read_rows as read_rows
     from orchestrator.graphs.study.reading.source import Place as Place
+    from orchestrator.graphs.study.reading.source import text_lines as text_lines
     from orchestrator.graphs.study.report import Bars as Bars
     from orchestrator.graphs.study.report import Entry as Entry
     from orchestrator.graphs.study.report import Figure as Figure
@@ -44,12 +47,13 @@ if TYPE_CHECKING:
     from orchestrator.graphs.study.writing import write_jsonl as write_jsonl
 else:
     _EXPORTS = {
+        "command": ["study_command"],
         "evaluator": ["evaluate", "evaluate_sync", "evaluation"],
-        "intervals": ["Estimate", "Mean", "bootstrap", "mean", "share"],
+        "intervals": ["Estimate", "Mean", "bootstrap", "change_in_share", "mean", "share"],
         "options": ["StudyOptions"],
         "printing": ["print_summary"],
         "reading.rows": ["Rows", "read_rows"],
-        "reading.source": ["Place"],
+        "reading.source": ["Place", "text_lines"],
         "report": [
             "Bars",
             "Entry",

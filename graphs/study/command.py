@@ -9,6 +9,7 @@ from operator import or_
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
+import anyio
 import typer
 
 import orchestrator
@@ -16,7 +17,7 @@ from orchestrator.cli import options as shared
 from orchestrator.cli.terminal import note, print_json, stdout_to_stderr
 from orchestrator.errors import sole
 from orchestrator.graphs.study.options import StudyOptions
-from orchestrator.graphs.study.printing import print_summary
+from orchestrator.graphs.study.printing import note_problems, print_summary
 from orchestrator.graphs.study.study import Study
 
 _DEFAULTS = StudyOptions()
@@ -114,7 +115,7 @@ def run_study(study: Study, options: StudyOptions, *, as_json: bool = False) -> 
     configure()
     try:
         with stdout_to_stderr(as_json):
-            summary = study.run_sync(options)
+            summary, fatal = anyio.run(study.attempt, options)
     except BaseException as error:
         if not isinstance(sole(error), KeyboardInterrupt):
             raise
@@ -122,6 +123,10 @@ def run_study(study: Study, options: StudyOptions, *, as_json: bool = False) -> 
         raise typer.Exit(130) from None
     if as_json:
         print_json(summary.data)
-    else:
+    if fatal:
+        raise fatal
+    if not as_json:
         print_summary(summary)
+    else:
+        note_problems(summary)
     raise typer.Exit(summary.exit_code)

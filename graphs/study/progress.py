@@ -12,6 +12,7 @@ from orchestrator import Usage
 from orchestrator.cli.terminal import console, note, printable
 
 _LOG_EVERY_SECONDS = 60
+_LABEL_WIDTH = 14  # so that the bars of a study's stages line up
 
 
 @dataclass
@@ -64,7 +65,10 @@ def showing(label: str, tally: Tally, *, wanted: bool) -> Iterator[Callable[[], 
     )
     with Progress(*columns, console=stderr, refresh_per_second=4) as bar:
         task = bar.add_task(
-            printable(label), total=tally.total, completed=tally.completed, tally=tally
+            printable(label).ljust(_LABEL_WIDTH),
+            total=tally.total,
+            completed=tally.completed,
+            tally=tally,
         )
         yield lambda: bar.update(task, completed=tally.completed)
 

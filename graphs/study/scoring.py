@@ -82,23 +82,29 @@ class Scorer:
 
 @dataclass
 class Average:
-    """One score over many items: a share if all its values are bools, else a mean."""
+    """One score over many items: a share if all its values are 0 or 1, else a mean."""
 
     values: Mean = field(default_factory=Mean)
     bools: int = 0
     hits: int = 0
+    misses: int = 0
 
     def add(self, value: float | bool) -> None:
         self.values.add(value)
         self.bools += isinstance(value, bool)
-        self.hits += value is True
+        self.hits += value == 1
+        self.misses += value == 0
 
     @property
     def format(self) -> Format:
         return "percent" if self.bools == self.values.n else "number"
 
+    @property
+    def is_share(self) -> bool:
+        return self.hits + self.misses == self.values.n
+
     def estimate(self) -> Estimate:
-        return share(self.hits, self.bools) if self.format == "percent" else self.values.estimate()
+        return share(self.hits, self.values.n) if self.is_share else self.values.estimate()
 
 
 def averages(results: Results) -> dict[str, Average]:
@@ -129,7 +135,7 @@ class Comparison:
         self.lower += now < before
 
     def change(self) -> Estimate:
-        if self.baseline.format == self.now.format == "percent":
+        if self.baseline.is_share and self.now.is_share:
             return change_in_share(self.higher, self.lower, self.changes.n)
         return self.changes.estimate()
 

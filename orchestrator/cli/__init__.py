@@ -6,10 +6,26 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from orchestrator.cli import options
 from orchestrator.cli.app import main, make_app
+from orchestrator.cli.asking import ask_at_terminal
 from orchestrator.cli.setups import Setup, factory_name, playable
+from orchestrator.cli.terminal import count, note, print_json, printable, table
 
-__all__ = ["Setup", "main", "make_app", "play", "playable"]
+__all__ = [
+    "Setup",
+    "ask_at_terminal",
+    "count",
+    "main",
+    "make_app",
+    "note",
+    "options",
+    "play",
+    "playable",
+    "print_json",
+    "printable",
+    "table",
+]
 
 
 def play(

@@ -14,8 +14,15 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from orchestrator.cli.terminal import printable
-from orchestrator.errors import InputError, JournalError, OrchestratorError, describe, sole
+from orchestrator.cli.terminal import json_owed, print_json, printable
+from orchestrator.errors import (
+    InputError,
+    JournalError,
+    OrchestratorError,
+    RunError,
+    describe,
+    sole,
+)
 
 COMMANDS = {
     "run": ("orchestrator.cli.run:run", "Run a flow from a Python file."),
@@ -83,6 +90,7 @@ class LazyCommands(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str, Any, list[str]]:
         name, *rest = args
+        ctx.meta["arguments"] = rest
         holder = make_app()
         if name in COMMANDS:
             holder.command(name)(EntryPoint(name, COMMANDS[name][0], "").load())
@@ -121,10 +129,13 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     if args is None:
         # The process is ours. At Python's default, a study spends much of its time collecting.
         gc.set_threshold(50_000)
+    json_owed.set("--json" in (sys.argv if args is None else args))
     try:
         code = typer.main.get_command(app).main(args, "orchestrator", standalone_mode=False)
     except BaseException as raised:
         code = _report(sole(raised))
+    if code == 130:
+        _print_json_error("interrupted")
     sys.exit(code if isinstance(code, int) else 0)
 
 
@@ -146,10 +157,27 @@ def _report(error: BaseException) -> int:
             _print_error(f"{text} (see {ctx.command_path} --help)" if ctx else text)
         return 2
     if os.environ.get("ORCHESTRATOR_DEBUG") or not isinstance(error, OrchestratorError | OSError):
+        _print_json_error(describe(error))
         raise error
     _print_error(describe(error))
-    return 2 if isinstance(error, InputError | JournalError | OSError) else 1
+    return 2 if _is_bad_usage(error) else 1
+
+
+def _is_bad_usage(error: BaseException) -> bool:
+    cause: BaseException | None = error
+    while isinstance(cause, RunError):
+        cause = cause.__cause__
+    if cause is error:
+        return isinstance(error, InputError | JournalError | OSError)
+    # A missing extra or price shows only at the first call, but no run could have worked.
+    return isinstance(cause, InputError) and cause.fatal
 
 
 def _print_error(text: str) -> None:
     typer.echo(f"{typer.style('error:', fg='red', bold=True)} {printable(text)}", err=True)
+    _print_json_error(text)
+
+
+def _print_json_error(text: str) -> None:
+    if json_owed.get():
+        print_json({"error": text})

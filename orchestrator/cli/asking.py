@@ -6,14 +6,16 @@ import json
 import sys
 from collections.abc import Iterable
 from textwrap import indent
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio.to_thread
-from rich.console import Console
 
 from orchestrator import Question, to_plain
 from orchestrator.cli.terminal import console, note, printable
 from orchestrator.errors import AnswerError
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 
 def print_questions(questions: Iterable[Question], screen: Console) -> None:

@@ -4,11 +4,13 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from orchestrator.errors import InputError
+
+_Given = TypeVar("_Given")
 
 
 def _load_env_file(path: Path | None) -> Path | None:
@@ -29,6 +31,14 @@ def positive(value: float | None) -> float | None:
     return value
 
 
+def _once(ctx: typer.Context, option: typer.CallbackParam, spec: str | None) -> str | None:
+    # The parser keeps only the last, which would look like a comparison and be none.
+    given = [word.partition("=")[0] for word in ctx.meta.get("arguments", ())]
+    if given.count(option.opts[0]) > 1:
+        raise typer.BadParameter("this command takes one model; run it once for each")
+    return spec
+
+
 _SPEC = "local:HF_NAME, openai:NAME, openai:NAME@URL or azure:NAME"
 
 Target = Annotated[
@@ -43,6 +53,7 @@ Model = Annotated[
     typer.Option(
         "--model",
         metavar="SPEC",
+        callback=_once,
         help=f"{_SPEC}. Default: $ORCHESTRATOR_MODEL, else a small local model.",
     ),
 ]
@@ -52,7 +63,9 @@ Models = Annotated[
 ]
 Judge = Annotated[
     str | None,
-    typer.Option("--judge", metavar="SPEC", help="The model that scores. Default: --model."),
+    typer.Option(
+        "--judge", metavar="SPEC", callback=_once, help="The model that scores. Default: --model."
+    ),
 ]
 MaxTokens = Annotated[
     int | None, typer.Option("--max-tokens", min=1, metavar="N", help="Cap on each reply.")
@@ -78,6 +91,21 @@ Price = Annotated[
         metavar="IN,OUT",
         help="USD per million input and output tokens, for a model with no known price.",
     ),
+]
+Prompts = Annotated[
+    Path | None,
+    typer.Option(
+        "--prompts",
+        exists=True,
+        file_okay=False,
+        resolve_path=True,
+        metavar="DIR",
+        help="Templates that replace the built-in ones of the same name.",
+    ),
+]
+ServerSampling = Annotated[
+    bool,
+    typer.Option("--server-sampling", help="Send no temperature or top-p: the server's own hold."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 Out = Annotated[
@@ -137,6 +165,13 @@ def model_settings(
     """Options as JSON data with no key in it. `orchestrator.nodes.model(**data)` is the model."""
     given = {"spec": model_spec(spec), "price": price and _parse_price(price), **settings}
     return {name: value for name, value in given.items() if value is not None}
+
+
+def unlisted_price(spec: str, price: _Given | None) -> _Given | None:
+    """`price`, unless the model's own is known: a free player's must not hide a judge's cost."""
+    from orchestrator.nodes import model
+
+    return None if price is None or model(spec).price is not None else price
 
 
 def export(settings: Mapping[str, Any]) -> None:

@@ -148,7 +148,7 @@ def test_lists_load_as_people_save_them(name, text, numbers, tmp_path):
         (b"1. Chef\n1. Actor", "line 2: number 1 is already"),
         (b"1. Chef\nActor", "line 2: other lines are numbered"),
         (b"Chef\n2. Actor", "line 1: other lines are numbered"),
-        (b"Caf\xe9", "UTF-8"),
+        ("Повар".encode("cp1251"), "UTF-8"),
     ],
 )
 def test_an_unclear_list_is_refused(content, cause, tmp_path):

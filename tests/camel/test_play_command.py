@@ -19,7 +19,7 @@ def test_play_prints_each_message_once_and_why_it_ended(command, server):
     for text in ("Specified: Make soup", "1. Start", "Do step 1.", "Do step 2.", "thorough answer"):
         assert ran.out.count(text) == 1
     assert ran.out.count("I will [bold]soon") == 2 and "\x1b" not in ran.out
-    assert f"{DONE}) after 5 messages. Failure modes: flake reply 2." in ran.out
+    assert f"5 messages: user said done ({DONE}). Failure modes: flake reply 2." in ran.out
 
 
 def test_play_with_a_model_critic_as_json(command, server):

@@ -19,6 +19,14 @@ MAX_WORKBOOK_BYTES = 1_000_000_000
 HEADER_SEARCH_ROWS = 50
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
+# Excel's plain "CSV" is in Windows-1252 throughout the Americas and Western Europe. No file names
+# its code page, so bytes that speak for another are refused.
+_NOT_WINDOWS_1252 = re.compile(
+    rb"[\x81\x8a\x8d-\x90\x9a\x9d\x9e\xd0\xdd\xde\xf0\xfd-\xff]"  # Czech, Turkish, Mac Roman
+    rb"|[a-z][\xa1-\xac\xb1-\xb3\xb5\xb9-\xbf\xd5][a-z]"  # a sign in mid-word: Polish
+    rb"|[\xc0-\xff]{3}|[\x80-\xff]{5}"  # Cyrillic, Greek, East Asian
+    rb"|[\xc2\xc3\xe2][\x80-\xbf]"  # damaged UTF-8
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +65,10 @@ def text_lines(path: Path, longest: int = MAX_ROW_CHARACTERS) -> Iterator[str]:
         with path.open(encoding=encoding, errors="surrogateescape") as file:
             while line := file.readline(longest):
                 if not line.isascii() and _UNDECODED.search(line):
-                    raise UnicodeError
+                    saved = line.encode(errors="surrogateescape")
+                    if _NOT_WINDOWS_1252.search(saved):
+                        raise UnicodeError
+                    line = saved.decode("cp1252")
                 yield line
                 number += line[-1] == "\n"
     except UnicodeError:
