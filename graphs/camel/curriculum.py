@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,13 +10,10 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from orchestrator.errors import InputError
+from orchestrator import InputError
 from orchestrator.graphs.camel.exports import CHAT_FILE
 from orchestrator.graphs.study import read_results
-from orchestrator.graphs.study.manifest import Manifest
-from orchestrator.graphs.training.chats import read_chats
-from orchestrator.graphs.training.held_out import wording
-from orchestrator.graphs.training.tokens import Row
+from orchestrator.graphs.training import Row, read_chats, wording
 
 TEST_TASKS = {"ai-society": 20, "code": 20, "math": 20, "science": 60}
 """The paper's order of the domains, and how many questions it tests in each."""
@@ -57,12 +55,15 @@ def read_domains(folders: Sequence[Path], held_out: int | None, seed: int) -> li
 
 
 def _dataset(folder: Path) -> str:
-    manifest = Manifest.read(folder)
-    if manifest is None or manifest.study != "camel generate":
+    try:
+        about = json.loads((folder / "study.json").read_bytes())
+    except (OSError, ValueError):
+        about = {}
+    if about.get("study") != "camel generate":
         raise InputError(f"{folder} is not a folder that `camel generate` has written")
     if not (folder / CHAT_FILE).is_file() or not (folder / CHAT_FILE).stat().st_size:
         raise InputError(f"{folder} has no examples in {CHAT_FILE}; finish it, or --drop less")
-    return str(manifest.settings["dataset"])
+    return str(about["settings"]["dataset"])
 
 
 def _examples(folder: Path) -> Iterator[Example]:

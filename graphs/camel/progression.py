@@ -22,7 +22,7 @@ from orchestrator.graphs.study import (
     StudyRun,
     Table,
 )
-from orchestrator.graphs.training.job import free_memory
+from orchestrator.graphs.training import free_memory
 from orchestrator.nodes import model
 
 _OUTCOMES = {"draw": "draw", "a": "earlier", "b": "later", "invalid": "invalid"}
@@ -95,7 +95,9 @@ def _report(judged: Results, stages: Sequence[str], domains: Sequence[str]) -> R
         stage: {d: {won: seen[stage, d, won] for won in _OUTCOMES.values()} for d in domains}
         for stage in stages
     }
-    rows = [[stage, d, *counts[stage][d].values()] for stage in stages for d in domains]
+    rows: list[list[Any]] = [
+        [stage, d, *counts[stage][d].values()] for stage in stages for d in domains
+    ]
     columns = ["Stage", "Tasks of", "Draws", "Earlier wins", "Later wins", "No verdict"]
     notes = ["These are a judge's preferences, not rates of success."]
     if invalid := sum(n for (*_, won), n in seen.items() if won == "invalid"):

@@ -12,13 +12,24 @@ from orchestrator.graphs.camel.curriculum import read_domains
 from orchestrator.graphs.camel.progression import progression_study
 from orchestrator.graphs.camel.study import Json
 from orchestrator.graphs.study import StudyOptions, Table
-from orchestrator.graphs.study.manifest import digest, without_pace
-from orchestrator.graphs.training import results
-from orchestrator.graphs.training.folder import fingerprint, refuse_foreign, taking
-from orchestrator.graphs.training.job import Job
-from orchestrator.graphs.training.results import Training
-from orchestrator.graphs.training.settings import Settings, lora_options
-from orchestrator.graphs.training.tokens import Encoder, Fitted, Row, TooLong, model_source
+from orchestrator.graphs.training import (
+    Encoder,
+    Fitted,
+    Job,
+    Row,
+    Settings,
+    TooLong,
+    Training,
+    conduct,
+    dropped_note,
+    fingerprint,
+    lora_options,
+    model_source,
+    publish,
+    refuse_foreign,
+    sft_figures,
+    taking,
+)
 from orchestrator.nodes import model as make_model
 
 PAPER_OPTIONS = {
@@ -81,20 +92,19 @@ def train(
             job = Job(
                 stage, base, settings, own, (folder if number == len(sets) else own) / "model"
             )
-            stages[stage] = {"examples": len(rows), **results.sft_figures(job.run(rows, tests))}
+            stages[stage] = {"examples": len(rows), **sft_figures(job.run(rows, tests))}
             sources[stage] = stages[stage]["model"] = str(job.model.resolve())
         models = {s: {"spec": f"local:{at}", "max_tokens": max_tokens} for s, at in sources.items()}
         tasks = {domain.name: [example.task for example in domain.test] for domain in domains}
         # Another judge gets another folder, and needs no new training.
-        place = folder / f"judged-{digest([max_tokens, without_pace(dict(judge))])[:6]}"
-        study = results.conduct(
-            progression_study(models, tasks, judge), replace(judging, out=place)
-        )
+        judged = fingerprint([max_tokens, judge.get("spec"), judge.get("max_tokens")])
+        place = folder / f"judged-{judged[:6]}"
+        study = conduct(progression_study(models, tasks, judge), replace(judging, out=place))
         dropped = sum(fitted.dropped for fitted in sets.values())
         values = {"stages": stages, "comparisons": study["comparisons"], "too_long": dropped}
         tables = [_losses(stages), *(s for s in study.report.sections if isinstance(s, Table))]
-        notes = [*study.report.notes, *results.dropped_note(dropped), f"Judgements: {place}"]
-        return results.publish(folder, folder / "model", values, tables, notes, [study])
+        notes = [*study.report.notes, *dropped_note(dropped), f"Judgements: {place}"]
+        return publish(folder, folder / "model", values, tables, notes, [study])
 
 
 def _losses(stages: Mapping[str, Mapping[str, Any]]) -> Table:

@@ -91,7 +91,7 @@ def train(
       orchestrator train writer.jsonl --model Qwen/Qwen2.5-3B-Instruct --lora --out out/writer
     """
     from orchestrator.graphs.training.tuning import fine_tune
-    from orchestrator.nodes.models.spec import DEFAULT_MODEL
+    from orchestrator.nodes.models import DEFAULT_MODEL
 
     chosen = flags.sft_arguments(assignments, lora, wandb, drop_long)
     chosen |= {"held_out": held_out, "accelerate": accelerate}

@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from orchestrator import Journal, open_journal, to_plain
+from orchestrator import Journal, UnknownRunError, open_journal, to_plain
 from orchestrator.cli.stored import journal_at
 from orchestrator.errors import InputError
 from orchestrator.graphs.study import read_results
@@ -72,8 +72,9 @@ class FinishedRuns:
         """The chats in its output, then those in each of its steps, from the last to the first."""
         yield list(chats_in(run.output))
         if self._journal:
-            for step in reversed((await self._journal.read(run.run_id)).steps):
-                yield list(chats_in(to_plain(step.output)))
+            with suppress(UnknownRunError):  # a study's results outlive a pruned journal
+                for step in reversed((await self._journal.read(run.run_id)).steps):
+                    yield list(chats_in(to_plain(step.output)))
 
 
 @asynccontextmanager
@@ -86,8 +87,10 @@ async def open_finished(source: str, journal: str | None) -> AsyncIterator[Finis
     elif journal is None and (study / "journal.db").is_file():
         journal = str(study / "journal.db")
     async with AsyncExitStack() as stack:
-        opening = None if journal is None else open_journal(journal, create=False)
-        yield FinishedRuns(study, opening and await stack.enter_async_context(opening))
+        opened = None
+        if journal is not None:
+            opened = await stack.enter_async_context(open_journal(journal, create=False))
+        yield FinishedRuns(study, opened)
 
 
 def chats_in(value: Any) -> Iterator[list[Message]]:

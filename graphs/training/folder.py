@@ -49,15 +49,16 @@ def taking(folder: Path, settings: Mapping[str, Any]) -> Iterator[None]:
         raise InputError(f"another command is training in {folder}") from None
     with held:
         # While nothing is trained, a setting that did not work can be put right in place.
-        if _has_weights(folder):
+        if _has_trained(folder):
             refuse_changes(folder, _stored_settings(folder / _MANIFEST), settings)
         else:
             write_json(folder / _MANIFEST, {"version": VERSION, "settings": settings})
         yield
 
 
-def _has_weights(folder: Path) -> bool:
-    return any(any(folder.glob(place)) for place in ("model", "*/model", "*/checkpoints/*"))
+def _has_trained(folder: Path) -> bool:
+    # A log outlives a deleted model, and so does the evaluation, which is of that model alone.
+    return any(any(folder.glob(place)) for place in ("model", "*/log.jsonl", "*/checkpoints/*"))
 
 
 def _stored_settings(path: Path) -> Any:

@@ -69,9 +69,12 @@ class Job:
         steps = {}
         for state in self.checkpoints.glob("checkpoint-*/trainer_state.json"):
             try:
-                steps[json.loads(state.read_bytes())["global_step"]] = state.parent
+                progress = json.loads(state.read_bytes())
             except ValueError:
                 continue
+            # Resumed at its very end, the trainer would take one step too many.
+            if progress["global_step"] < progress["max_steps"]:
+                steps[progress["global_step"]] = state.parent
         return steps[max(steps)] if steps else None
 
     def run(self, rows: Iterable[Row], held_out: Iterable[Row] = ()) -> list[dict[str, Any]]:

@@ -101,7 +101,7 @@ class Settings:
     def config(self, folder: Path, **ours: Any) -> Any:
         """TRL's config, for the hardware that this process has."""
         import torch
-        from transformers.utils import is_torch_bf16_gpu_available
+        from transformers.utils.import_utils import is_torch_bf16_gpu_available
 
         options = self._checked_options()
         on_cpu = options.get("use_cpu") or not torch.accelerator.is_available()
@@ -155,9 +155,10 @@ class Settings:
         return [f"--config_file={path}", *extra]
 
     def _config_class(self) -> Any:
-        import trl
+        from trl.trainer.grpo_config import GRPOConfig
+        from trl.trainer.sft_config import SFTConfig
 
-        return trl.SFTConfig if self.method == "sft" else trl.GRPOConfig
+        return SFTConfig if self.method == "sft" else GRPOConfig
 
     def _checked_options(self) -> dict[str, Any]:
         if taken := [name for name in _OURS if name in self.options]:

@@ -16,10 +16,11 @@ from typing import Any
 import datasets
 import huggingface_hub.constants
 import torch
-import trl
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, PrinterCallback, TrainerCallback
 from transformers.utils import logging
+from trl.trainer.grpo_trainer import GRPOTrainer
+from trl.trainer.sft_trainer import SFTTrainer
 
 from orchestrator.cli.terminal import note
 from orchestrator.graphs.study import write_jsonl
@@ -82,7 +83,7 @@ def _sft(job: Job, encoder: Encoder) -> Any:
         max_length=encoder.limit(settings)[0] if settings.option("packing") else None,
         eval_on_start=bool(groups) and job.last_checkpoint() is None,
     )
-    return trl.SFTTrainer(
+    return SFTTrainer(
         job.base,
         args=config,
         train_dataset=encoded(read_lines(job.examples)),
@@ -96,7 +97,7 @@ def _grpo(job: Job, encoder: Encoder) -> Any:
     assert job.reward is not None
     rows = [{**row, "prompt": encoder.disarmed(row["prompt"])} for row in read_lines(job.examples)]
     encoder.tokenizer.padding_side = "left"
-    return trl.GRPOTrainer(
+    return GRPOTrainer(
         job.base,
         reward_funcs=resolve_name(job.reward)(**job.reward_arguments),
         args=job.settings.config(job.checkpoints, disable_tqdm=True),

@@ -7,7 +7,7 @@ import pytest
 from filelock import FileLock
 
 from orchestrator import InputError
-from orchestrator.graphs.training import fine_tune
+from orchestrator.graphs.training import Job, fine_tune
 from orchestrator.graphs.training.chats import read_chats
 from orchestrator.graphs.training.job import TrainingError
 from orchestrator.graphs.training.settings import Settings
@@ -104,6 +104,19 @@ def test_an_interrupted_training_resumes_to_the_same_weights(
     assert resumed.json["held_out_loss"]["all"] == pytest.approx(whole["held_out_loss"]["all"])
     assert distance("parts/model", "whole/model") < 1e-6 < distance("parts/model", miniature)
     assert not Path("parts/sft/checkpoints").exists()
+
+
+def test_a_crash_after_the_last_step_takes_no_further_step(miniature, chats, tmp_path, monkeypatch):
+    whole = fine_tune(chats, str(miniature), tmp_path / "whole", options=QUICK)
+
+    def crash(job):
+        raise OSError("disk full")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="disk full"):
+        patch.setattr(Job, "_publish", crash)
+        fine_tune(chats, str(miniature), tmp_path / "out", options=QUICK)
+    resumed = fine_tune(chats, str(miniature), tmp_path / "out", options=QUICK)
+    assert (resumed["steps"], distance(resumed.model, whole.model)) == (6, 0)
 
 
 def test_training_under_accelerate_launch(miniature, chats, tmp_path):

@@ -8,8 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from orchestrator.cli.terminal import note
-from orchestrator.errors import InputError
+from orchestrator import InputError
+from orchestrator.cli import note
 from orchestrator.graphs.kairos.outcome import Outcome
 from orchestrator.graphs.kairos.report import estimate
 from orchestrator.graphs.kairos.settings import Quiz
@@ -29,12 +29,24 @@ from orchestrator.graphs.study import (
     share,
     write_jsonl,
 )
-from orchestrator.graphs.training import results
-from orchestrator.graphs.training.folder import fingerprint, refuse_foreign, taking
-from orchestrator.graphs.training.job import Job, TrainingError
-from orchestrator.graphs.training.results import Training
-from orchestrator.graphs.training.settings import Settings
-from orchestrator.graphs.training.tokens import Encoder, Fitted, model_source
+from orchestrator.graphs.training import (
+    Encoder,
+    Fitted,
+    Job,
+    Settings,
+    Training,
+    TrainingError,
+    conduct,
+    dropped_note,
+    fingerprint,
+    grpo_figures,
+    model_source,
+    publish,
+    refuse_foreign,
+    sft_figures,
+    taking,
+    unfinished,
+)
 
 _HELD_OUT_EXAMPLES = 256
 _BELIEF_TOKENS = 64
@@ -112,7 +124,7 @@ class _Course:
             job = self._job(settings, latest)
             is_sft = settings.method == "sft"
             log = job.run(fitted.rows, self.held_out if is_sft else ())
-            figures = results.sft_figures(log) if is_sft else results.grpo_figures(log)
+            figures = sft_figures(log) if is_sft else grpo_figures(log)
             values[job.name] = {"examples": len(fitted.rows), "too_long": fitted.dropped, **figures}
             latest = models[job.name] = str(job.model.resolve())
         studies = {name: self._evaluate(name, source) for name, source in models.items()}
@@ -127,7 +139,7 @@ class _Course:
         }
         tables, notes = [_table(values["evaluation"])], list(self._notes(values))
         model = self.folder / "model"
-        return results.publish(self.folder, model, values, tables, notes, [*studies.values()])
+        return publish(self.folder, model, values, tables, notes, [*studies.values()])
 
     def _sets(self, beliefs: sets.Beliefs) -> list[Fitted]:
         made = []
@@ -173,9 +185,9 @@ class _Course:
             )
 
         note(f"Asking the model {len(questions):,} training questions alone")
-        study = results.conduct(Study("kairos beliefs", sample), self._options("beliefs"))
+        study = conduct(Study("kairos beliefs", sample), self._options("beliefs"))
         if study.exit_code:
-            raise TrainingError(results.unfinished(study))
+            raise TrainingError(unfinished(study))
         return {item.id: Belief(**item.output) for item in study.results.done() if item.output}
 
     def _evaluate(self, name: str, source: str) -> Summary:
@@ -186,9 +198,7 @@ class _Course:
             subject["max_tokens"] = cap
         options = self._options(f"evaluation/{name}", recipe.evaluation.get("limit"))
         quiz = recipe.evaluation_quiz
-        return results.conduct(
-            eval_study(self.test_file, subject, shuffle=recipe.shuffle, **quiz), options
-        )
+        return conduct(eval_study(self.test_file, subject, shuffle=recipe.shuffle, **quiz), options)
 
     def _scores(self, study: Summary) -> dict[str, Estimate]:
         # A model's reply comes without its thinking, so only what follows that can be judged.
@@ -222,7 +232,7 @@ class _Course:
                 f"SFT, {sft['steps']:,} steps: held-out loss went from {loss['before']:.3f} "
                 f"to {loss['after']:.3f}."
             )
-            yield from results.dropped_note(sft["too_long"])
+            yield from dropped_note(sft["too_long"])
         if grpo := values.get("grpo"):
             first, second = grpo["reward"].values()
             yield (
@@ -233,7 +243,7 @@ class _Course:
                 yield "GRPO learns nothing from equal rewards: teach the layout first, with `sft`."
             if recipe.reward == "DR" and recipe.embedder is None:
                 yield "There was no embedder, so every distinct label counted as its own voice."
-            yield from results.dropped_note(grpo["too_long"])
+            yield from dropped_note(grpo["too_long"])
         yield f"Intervals and transcripts: {self.folder / 'evaluation'}"
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from orchestrator.errors import InputError
+from orchestrator import InputError
 from orchestrator.graphs.kairos import prompting
 from orchestrator.graphs.kairos.data import SAMPLE_QUESTIONS, read_questions
 from orchestrator.graphs.kairos.draws import choice, order, uniform
@@ -17,9 +17,7 @@ from orchestrator.graphs.kairos.scripts import scripted
 from orchestrator.graphs.kairos.settings import Quiz
 from orchestrator.graphs.kairos.training.recipe import TrainingRecipe
 from orchestrator.graphs.kairos.trial import Belief, QuizQuestion
-from orchestrator.graphs.training.held_out import wording
-from orchestrator.graphs.training.settings import Method
-from orchestrator.graphs.training.tokens import Row
+from orchestrator.graphs.training import Method, Row, wording
 
 Beliefs = Mapping[str, Belief]
 """By question id. A question that is missing gives no example."""

@@ -12,11 +12,11 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
-from orchestrator.errors import InputError
+from orchestrator import InputError
 from orchestrator.graphs.kairos.settings import Quiz, System
 from orchestrator.graphs.kairos.training.rewards import Reward
 from orchestrator.graphs.kairos.trial import Frozen
-from orchestrator.graphs.training.settings import (
+from orchestrator.graphs.training import (
     Method,
     Settings,
     lora_options,
@@ -132,9 +132,10 @@ def shipped_recipes() -> dict[str, dict[str, Any]]:
     book = _read_yaml(Path(__file__).with_name("recipes.yaml"))
     recipes, methods = {"tiny": book["tiny"]}, book["methods"]
     *always, filters = (list(choices.items()) for choices in book["parts"])
+    unfiltered: tuple[str, dict[str, Any]] = "", {}
     for name, model in book["models"].items():
         recipes[f"sft-{name}"] = merged(methods["sft"], {"model": model["model"]})
-        for chosen in product(*always, [("", {}), *filters]):
+        for chosen in product(*always, [unfiltered, *filters]):
             parts = {word: keys for word, keys in chosen if word}
             if not {"NS", "DR"} <= parts.keys():
                 title = "-".join(["grpo", name, *parts])
