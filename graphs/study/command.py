@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import reduce, wraps
 from operator import or_
 from pathlib import Path
@@ -114,7 +117,7 @@ def run_study(study: Study, options: StudyOptions, *, as_json: bool = False) -> 
 
     configure()
     try:
-        with stdout_to_stderr(as_json):
+        with stdout_to_stderr(as_json), _sigterm_as_ctrl_c():
             summary, fatal = anyio.run(study.attempt, options)
     except BaseException as error:
         if not isinstance(sole(error), KeyboardInterrupt):
@@ -130,3 +133,18 @@ def run_study(study: Study, options: StudyOptions, *, as_json: bool = False) -> 
     else:
         note_problems(summary)
     raise typer.Exit(summary.exit_code)
+
+
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    # A shell starts a background job with SIGINT ignored, which would now cover SIGTERM too.
+    on_sigint = signal.signal(signal.SIGINT, signal.default_int_handler)
+    on_sigterm = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, on_sigint)
+        signal.signal(signal.SIGTERM, on_sigterm)

@@ -91,7 +91,7 @@ def replay(
     Exits with 1 at the first difference.
 
     \b
-    Example:
+    Examples:
       orchestrator replay out/tides --flow essay.py:flow
     """
     found = find(run, journal)
@@ -133,7 +133,7 @@ def fork(
     """Start a new run from a step of a stored one, which is left as it was.
 
     \b
-    Example:
+    Examples:
       orchestrator fork out/tides --flow essay.py:flow --at 1 --message "Be brief."
     """
     found = find(run, journal)

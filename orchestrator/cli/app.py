@@ -33,6 +33,7 @@ COMMANDS = {
     "resume": ("orchestrator.cli.again:resume", "Continue a run, or answer its questions."),
     "replay": ("orchestrator.cli.again:replay", "Check a stored run against the code, offline."),
     "fork": ("orchestrator.cli.again:fork", "Start a new run from a step of a stored one."),
+    "cancel": ("orchestrator.cli.browse:cancel", "Give up a run that is waiting or has crashed."),
     "delete": ("orchestrator.cli.browse:delete", "Delete stored runs, by id, conversation or age."),
     "export": ("orchestrator.graphs.training.cli:export", "Write finished runs as a training set."),
     "train": ("orchestrator.graphs.training.cli:train", "Fine-tune a model on a training set."),

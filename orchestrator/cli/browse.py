@@ -1,4 +1,4 @@
-"""`runs`, `show` and `delete`. They read a journal as data, and need none of the user's code."""
+"""`runs`, `show`, `cancel` and `delete`. They take a journal as data, without the user's code."""
 
 import re
 from datetime import datetime, timedelta
@@ -54,7 +54,7 @@ def runs(
     """List the runs in a journal, newest first.
 
     \b
-    Example:
+    Examples:
       orchestrator runs runs.db --status suspended
     """
 
@@ -112,6 +112,32 @@ def show(
         _print_run(stored, printer, steps=steps)
 
 
+def cancel(
+    run: Run,
+    journal: options.Journal = None,
+    as_json: options.Json = False,
+    _env_file: options.EnvFile = None,
+) -> None:
+    """Give up a run that is waiting, queued or crashed. It is kept, and can still be resumed.
+
+    \b
+    Examples:
+      orchestrator cancel 3f9a --journal runs.db
+    """
+    found = find(run, journal)
+    run_id = found.run.info.run_id
+
+    async def mark() -> None:
+        async with open_journal(found.journal, create=False) as opened:
+            await opened.cancel(run_id)
+
+    anyio.run(mark)
+    if as_json:
+        print_json({"cancelled": run_id})
+    else:
+        print(f"cancelled run {printable(run_id)}")
+
+
 def delete(
     run_ids: Annotated[
         list[str] | None, typer.Argument(metavar="RUN_ID", help="The runs to delete.")
@@ -132,7 +158,7 @@ def delete(
     By age, runs that are alive or waiting for an answer are kept.
 
     \b
-    Example:
+    Examples:
       orchestrator delete --journal runs.db --older-than 30d
     """
     if bool(run_ids) + (older_than is not None) + (conversation is not None) != 1:

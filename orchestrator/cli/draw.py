@@ -11,7 +11,7 @@ def draw(
     """Check a flow, and print it as a Mermaid diagram or, with --json, as nodes and edges.
 
     \b
-    Example:
+    Examples:
       orchestrator draw essay.py:flow > essay.mmd
     """
     with stdout_to_stderr():

@@ -147,7 +147,7 @@ async def _await_turn(log: Log, conversation: str) -> tuple[RunInfo | None, list
         if last.status == "suspended":
             raise JournalError(
                 f"the conversation {conversation!r} waits for an answer in run {last.run_id!r}; "
-                "resume that run, or cancel it with journal.cancel()"
+                "resume that run, or cancel it (orchestrator cancel, or journal.cancel() in code)"
             )
         completed = store.last_turn(conversation, completed=True)
         end = {} if completed is None else from_bytes(store.last_record(completed))

@@ -65,14 +65,15 @@ def test_a_cost_limit_with_no_price_is_bad_usage(line, command, server):
     assert not server.requests
 
 
-def test_an_interrupted_study_prints_one_json_object(server, tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_study_prints_one_json_object(stop, server, tmp_path):
     asked = threading.Event()
     server.reply = lambda body: asked.set() or Fault("hang")
     line = [*COMMAND, "kairos", "eval", "--model", f"openai:plain@{server.url}", "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(line, cwd=tmp_path, env=environment(), text=True, **pipes) as process:
         assert asked.wait(120)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(stop)
         printed, said = process.communicate(timeout=120)
     assert (process.returncode, json.loads(printed)) == (130, {"error": "interrupted"})
     assert "The same command resumes" in said
@@ -95,6 +96,20 @@ def test_the_price_of_a_free_model_does_not_hide_the_cost_of_the_judge(line, com
 def test_price_reaches_a_judge_that_has_none(command):
     done = command("magicore solve 9+9? --samples 4 --price 1,1 --judge openai:other --max-cost 5")
     assert done.data["usage"]["by_model"]["other"]["cost"] > 0
+
+
+def test_cancelling_a_waiting_run_frees_its_conversation(command, tmp_path):
+    (tmp_path / "flow.py").write_text(
+        "from orchestrator import END, START, Graph\n"
+        "g = Graph('asking')\n"
+        "async def confirm(text, ctx): return await ctx.ask('Sure?')\n"
+        "g.path(START, confirm, END)\n"
+    )
+    turn = "run flow.py:g hello --journal runs.db --conversation c7"
+    waiting = command(turn).data["run_id"]
+    assert "orchestrator cancel" in command(turn, code=2).data["error"]
+    assert command(f"cancel {waiting[:8]} --journal runs.db").data == {"cancelled": waiting}
+    assert command(turn).data["stop"]["kind"] == "suspended"
 
 
 def test_no_gain_on_two_questions_is_not_called_certain(command):

@@ -69,11 +69,7 @@ def test_a_system_has_the_common_shape_and_imports_only_public_names(system):
     folder = ROOT / "graphs" / system
     for part in ("graph.py", "prompts", "data.py", "study.py", "cli.py"):
         assert (folder / part).exists()
-    open_to_it = (
-        f"orchestrator.graphs.{system}",
-        "orchestrator.graphs.training",
-        "orchestrator.errors",
-    )
+    open_to_it = (f"orchestrator.graphs.{system}", "orchestrator.errors")
     private = [
         f"{file.name}: {found.module}.{alias.name}"
         for file in folder.glob("*.py")
