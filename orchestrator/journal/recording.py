@@ -12,6 +12,8 @@ from dataclasses import asdict
 from itertools import count
 from typing import Any, Self
 
+import anyio
+
 from orchestrator.errors import JournalError, describe
 from orchestrator.journal.classes import Classes
 from orchestrator.journal.decoding import Decoder
@@ -27,7 +29,7 @@ from orchestrator.runtime.recorder import Progress
 from orchestrator.runtime.result import Failure, Result, Stop
 from orchestrator.runtime.router import Router
 from orchestrator.runtime.run import Run
-from orchestrator.runtime.signals import Failed, Halt, Suspended, own_error
+from orchestrator.runtime.signals import Failed, Halt, Suspended, asyncio_task, own_error
 from orchestrator.runtime.usage import Usage
 
 _IN_EFFECT_OF: ContextVar[Activation | None] = ContextVar("in effect of", default=None)
@@ -170,6 +172,9 @@ class Recording:
         restorer = self._restorers.pop(router.prefix, None)
         return [] if restorer is None else restorer.latecomers()
 
+    def has_begun(self, activation: Activation) -> bool:
+        return not self.replaying and activation.key in self.history.touched
+
     def restore_items(self, scope: Scope, children: list[Activation]) -> list[Activation]:
         self._check_items(scope, children)
         records = self.history.scopes.get(scope.prefix)
@@ -212,7 +217,7 @@ class Recording:
     # Activations
 
     def starting(self, activation: Activation) -> None:
-        history = self.history
+        history, activation.task = self.history, asyncio_task()
         if history.retries and (retries := history.retries.get(activation.key)):
             activation.attempt = self._first_attempt(activation, retries)
         if history.edits and activation.key in history.edits:
@@ -310,7 +315,8 @@ class Recording:
             if (objection := _objection(accept, result)) is not None:
                 record["rejected"] = True
             self._note("effect", activation, **record)
-        await self.commit(activation)
+        with anyio.CancelScope(shield=True):  # after a time-out here, a retry would do it again
+            await self.commit(activation)
         if objection is not None:
             raise objection
         return result

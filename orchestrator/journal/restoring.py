@@ -64,6 +64,7 @@ class Restorer:
                 for name, message in record.get("sends", ())
             ]
             edge = self._edge(activation, record, output) if "to" in record else None
+            router.recall(activation, output, edge)
             self._hold(router.advance(activation, output, edge))
         return list(self._pending.values())
 

@@ -16,10 +16,12 @@ from contextvars import ContextVar
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.errors import InputError
-from orchestrator.runtime.signals import Failed, ungroup
+from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.runtime.signals import Failed, Halt, Suspended, is_stray, ungroup
 
 if TYPE_CHECKING:
+    from anyio import CancelScope
+
     from orchestrator.runtime.claims import Claims
     from orchestrator.runtime.node import Node
     from orchestrator.runtime.plan import Edge
@@ -74,6 +76,9 @@ class Activation:
     new_state: tuple[Any] | None = None
     inner: tuple[Any, Any] | None = None  # the message and output of a body under pick= or into=
     claims: Claims | None = None
+    signals: list[Halt | Suspended] | None = None  # see `note_signal`
+    task: object = None  # the asyncio task that runs it, under a journal
+    timer: CancelScope | None = None  # of its timeout=
     seated = False
     started = 0.0
     span: Any = None
@@ -97,6 +102,10 @@ class Activation:
     def prefix(self) -> str:
         """What the keys of the activations inside this one begin with."""
         return f"{self.key}~{self.attempt}/" if self.attempt else f"{self.key}/"
+
+    def signal(self) -> BaseException:
+        """The noted signals as one."""
+        return ungroup(BaseExceptionGroup("", self.signals or ()))
 
     def begin_attempt(self) -> None:
         """Forget what a failed try did, but for its finished effects."""
@@ -126,6 +135,10 @@ async def activate(activation: Activation) -> Sequence[Activation]:
         return await observers.finishing(activation, output)
     except BaseException as raised:
         error = ungroup(raised)
+        if is_stray(error):
+            error = OrchestratorError("it awaited something that had been cancelled")
+        if activation.signals and isinstance(error, Exception | Suspended):
+            error = activation.signal()
         if isinstance(error, Exception) and not isinstance(error, Failed):
             error = Failed.of(error, node.name, node.complaint(activation.message))
         if observers is not None:

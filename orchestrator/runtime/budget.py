@@ -74,7 +74,7 @@ class Ledger:
         self.exhausted = False
         self.holders = self._held_tokens = 0
         self._held_cost = 0.0
-        self._queue: anyio.Lock | None = None
+        self._queue: anyio.CapacityLimiter | None = None
         self._released: anyio.Event | None = None
 
     def room(self, prompt_tokens: int, price: Price | None, samples: int) -> tuple[float, str]:
@@ -108,7 +108,7 @@ class Ledger:
     async def wait_until(self, fits: Callable[[], bool]) -> None:
         """Wait until `fits()` or nobody holds a reservation. Only the first in line is woken."""
         if self._queue is None:
-            self._queue = anyio.Lock()
+            self._queue = anyio.CapacityLimiter(1)
         async with self._queue:
             while self.holders and not fits():
                 self._released = anyio.Event()

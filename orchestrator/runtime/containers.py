@@ -21,12 +21,12 @@ from orchestrator.runtime.node import (
     PlainBody,
     Takes,
     as_node,
-    settled,
 )
 from orchestrator.runtime.options import Guarded, first_parameter
 from orchestrator.runtime.result import Failure
 from orchestrator.runtime.signals import Failed, own_error
 from orchestrator.runtime.signature import annotations_of, check_callback
+from orchestrator.runtime.threads import settled
 
 Errors: TypeAlias = Literal["raise", "collect"]
 Into: TypeAlias = Callable[[Any, Any], Any]
@@ -218,11 +218,15 @@ class Chain(Container):
     async def start(self, activation: Activation, message: Any) -> Any:
         outputs = Outputs(activation)
         children = self._children(outputs, message)
-        if outputs.run.recorder is not None:
-            outputs.run.recorder.restore_items(outputs, children)
-        done = max(outputs.values, default=-1)
-        message, cause = outputs.values.get(done, message), None
-        for position, child in enumerate(children[done + 1 :], done + 1):
+        first, cause = 0, None
+        if (recorder := outputs.run.recorder) is not None:
+            recorder.restore_items(outputs, children)
+            done = max(outputs.values, default=-1)
+            message = outputs.values.get(done, message)
+            # A part that was added before one that has begun must not change that one's input.
+            begun = [at for at, child in enumerate(children) if recorder.has_begun(child)]
+            first = max([done + 1, *begun])
+        for position, child in enumerate(children[first:], first):
             if message is DROP:
                 break
             child.message, child.cause = message, cause

@@ -12,7 +12,7 @@ from orchestrator.errors import InputError
 from orchestrator.runtime import effects
 from orchestrator.runtime.activation import CURRENT, Activation
 from orchestrator.runtime.budget import Spend
-from orchestrator.runtime.claims import claims_of
+from orchestrator.runtime.claims import claims_of, note_signal
 from orchestrator.runtime.usage import Price
 
 if TYPE_CHECKING:
@@ -138,7 +138,11 @@ class Context(Generic[Deps]):
             type: The result's type, if a journal would not otherwise know its classes.
             accept: May raise to reject the result. It is then recorded, but not used again.
         """
-        result: T = await effects.perform(self._activation, name, fn, request, type, accept)
+        try:
+            result: T = await effects.perform(self._activation, name, fn, request, type, accept)
+        except BaseException as error:
+            note_signal(self._activation, error)
+            raise
         return result
 
     @overload
@@ -152,7 +156,11 @@ class Context(Generic[Deps]):
 
         Without a callback this branch suspends, and the node later starts again from its top.
         """
-        return await effects.ask(self._activation, prompt, type, payload)
+        try:
+            return await effects.ask(self._activation, prompt, type, payload)
+        except BaseException as error:
+            note_signal(self._activation, error)
+            raise
 
     async def confirm(self) -> None:
         """Halt here if the run has stopped, or another process has taken it over.

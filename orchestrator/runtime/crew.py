@@ -12,7 +12,7 @@ from anyio.lowlevel import checkpoint
 
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.runtime.activation import CURRENT
-from orchestrator.runtime.claims import claim, within
+from orchestrator.runtime.claims import claim, part_of, within
 from orchestrator.runtime.question import Question
 from orchestrator.runtime.signals import Halt, Suspended, ungroup
 
@@ -163,10 +163,10 @@ async def gather(
 
     async def work(index: int) -> None:
         try:
-            if activation is None or not by_position:
+            if activation is None:
                 results[index] = await fn(inputs[index])
             else:
-                with within(activation, f"{name}.{index}"):
+                with within(activation, f"{name}.{index}" if by_position else part_of(activation)):
                     results[index] = await fn(inputs[index])
         except BaseExceptionGroup as group:
             raise ungroup(group) from None

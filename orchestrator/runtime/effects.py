@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.errors import AnswerError, InputError
 from orchestrator.plain import to_plain
 from orchestrator.runtime.activation import Activation
-from orchestrator.runtime.claims import claim, claims_of, within
+from orchestrator.runtime.claims import claim, claims_of, strand_of, within
 from orchestrator.runtime.question import Question
 from orchestrator.runtime.signals import Suspended
 
@@ -37,8 +37,9 @@ async def perform(
     run = activation.scope.run
     run.raise_if_halted()
     recorder = run.recorder
+    strand = None if recorder is None else strand_of(activation, name)
     if request is None:
-        identity = ""
+        identity = strand.id if strand is not None and strand.begun else ""
     elif recorder is not None:
         identity = recorder.fingerprint(activation, request() if callable(request) else request)
     else:
@@ -49,12 +50,15 @@ async def perform(
 
     async def call() -> Any:
         with within(activation, mine.id):
-            return await fn(f"{run.nonce}-{mine.id}")
+            result = await fn(f"{run.nonce}-{mine.id}")
+        if mine.id in claims.signalled:
+            raise activation.signal()
+        return result
 
-    if mine.id in claims.results:
-        return _accepted(claims.results[mine.id], accept)
     try:
-        if recorder is not None:
+        if mine.id in claims.results:
+            result = _accepted(claims.results[mine.id], accept)
+        elif recorder is not None:
             result = await recorder.effect(activation, mine.id, name, call, result_type, accept)
         else:
             result = _accepted(await call(), accept)
@@ -64,6 +68,8 @@ async def perform(
         raise
     if reusable:
         claims.results[mine.id] = result
+    if strand is not None:
+        strand.begun = True
     return result
 
 

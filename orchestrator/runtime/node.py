@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import reprlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Generic, TypeAlias, get_args, get_origin
 
-import anyio.to_thread
 from typing_extensions import TypeVar
 
 from orchestrator.errors import InputError
@@ -25,6 +23,7 @@ from orchestrator.runtime.signature import (
     signature_of,
     wants_context,
 )
+from orchestrator.runtime.threads import in_thread
 
 In = TypeVar("In", default=Any, contravariant=True)
 Takes = TypeVar("Takes", default=Any)
@@ -180,22 +179,6 @@ def _instead_of(body: object) -> str:
     if isinstance(body, list | tuple):
         return "; for several, use g.broadcast(src, [a, b]) or g.join([a, b], dst)"
     return "; call its build() first" if hasattr(body, "build") else ""
-
-
-async def in_thread(fn: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """Call a plain function in a worker thread, which is abandoned if the call is cancelled."""
-    activation = CURRENT.get()
-    limiter = None if activation is None else activation.scope.run.threads
-    # In a list, since trio refuses a coroutine from a thread, and a lambda may well give one.
-    [result] = await anyio.to_thread.run_sync(
-        lambda: [fn(*args, **keywords)], abandon_on_cancel=True, limiter=limiter
-    )
-    return await settled(result)
-
-
-async def settled(value: Any) -> Any:
-    """What a user's function gave, whether it was plain or async."""
-    return await value if inspect.isawaitable(value) else value
 
 
 def _with_keyword(call: Callable[..., Any], *args: Any) -> Any:

@@ -31,6 +31,8 @@ class Observers:
             await stream.room()
 
     async def finishing(self, activation: Activation, output: Any) -> Sequence[Activation]:
+        if activation.signals:
+            raise activation.signal()
         recorder = self._recorder
         if recorder is not None and recorder.replaying:
             await recorder.await_turn(activation)

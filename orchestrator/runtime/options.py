@@ -24,10 +24,10 @@ from orchestrator.runtime.node import (
     Seats,
     Takes,
     as_node,
-    settled,
 )
 from orchestrator.runtime.signals import Failed, own_error, ungroup
 from orchestrator.runtime.signature import annotations_of, check_callback
+from orchestrator.runtime.threads import settled
 
 _jitter = random.Random()  # our own, so that a user's seeded `random` is left as it was
 
@@ -126,6 +126,8 @@ class Guarded(Wrapper):
                     raise ungroup(group) from None
             except Exception as raised:
                 run.raise_if_halted()
+                if activation.signals:
+                    raise activation.signal() from None
                 error = own_error(raised)
                 retry = self._retry if self._retry and self._retry.covers(error, retries) else None
                 if retry is None and not self._falls_back(error):
@@ -153,7 +155,7 @@ class Guarded(Wrapper):
             if not recorder.timed_out(activation):
                 return await self.body.start(activation, message)
         else:
-            with anyio.move_on_after(seconds):
+            with anyio.move_on_after(seconds) as activation.timer:
                 return await self.body.start(activation, message)
             if recorder is not None:
                 recorder.note_timeout(activation)

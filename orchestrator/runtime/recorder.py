@@ -60,6 +60,9 @@ class Recorder(Protocol):
     def latecomers(self, router: Router) -> list[Activation]:
         """Branches that were added to a fork after it was recorded, and that a join waits for."""
 
+    def has_begun(self, activation: Activation) -> bool:
+        """Whether an earlier part of the run has recorded anything of it."""
+
     def restore_items(self, scope: Scope, children: list[Activation]) -> list[Activation]:
         """Settle a container's recorded children, and give the others."""
 

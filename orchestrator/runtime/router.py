@@ -175,10 +175,24 @@ class Router(Scope):
         recorder = self.run.recorder
         if recorder is not None and recorder.replaying and edge.policy.volatile:
             return recorder.took(activation, edge)
+        return self._watch(edge).matches(activation, output)
+
+    def _watch(self, edge: Edge) -> Watch:
         if edge not in self._state:
+            assert edge.policy is not None
             self._state[edge] = Watch(self.run, [edge.policy])
         watch: Watch = self._state[edge]
-        return watch.matches(activation, output)
+        return watch
+
+    def recall(self, activation: Activation, output: Any, taken: Edge | None) -> None:
+        """Show a recorded output to the policies that saw it when it was new."""
+        for watch in self.run.watches if activation.node.leaf else ():
+            watch.recall(activation, output)
+        for edge in self._routes[activation.node]:
+            if edge.policy is not None:
+                self._watch(edge).recall(activation, output)
+            if edge is taken:
+                break
 
     def channel(self, sender: Activation, receiver: object) -> Node:
         plan = self.plan

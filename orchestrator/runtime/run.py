@@ -17,10 +17,11 @@ from anyio.lowlevel import checkpoint
 from orchestrator.errors import InputError, JournalError, RunError, describe
 from orchestrator.runtime.activation import CURRENT, Activation
 from orchestrator.runtime.budget import Budget, Ledger
-from orchestrator.runtime.claims import claim
+from orchestrator.runtime.claims import claim, note_signal
 from orchestrator.runtime.crew import Crew
-from orchestrator.runtime.node import Node, Seats, in_thread
+from orchestrator.runtime.node import Node, Seats
 from orchestrator.runtime.observers import Observers
+from orchestrator.runtime.places import place_in
 from orchestrator.runtime.plan import Plan
 from orchestrator.runtime.policies import Policy, Seconds, Steps, split
 from orchestrator.runtime.question import Question
@@ -28,6 +29,7 @@ from orchestrator.runtime.result import Result, Stop
 from orchestrator.runtime.scheduler import Scheduler
 from orchestrator.runtime.signals import Failed, Halt, Suspended
 from orchestrator.runtime.signature import is_async
+from orchestrator.runtime.threads import in_thread
 from orchestrator.runtime.usage import NO_USAGE, Usage
 from orchestrator.runtime.watch import Watch
 from orchestrator.tracing import spans
@@ -135,7 +137,7 @@ class Run:
         return any(ledger.limits for ledger in self.ledgers)
 
     @cached_property
-    def _seats(self) -> dict[Seats, anyio.Semaphore]:
+    def _seats(self) -> dict[Seats, anyio.CapacityLimiter]:
         return {}
 
     def stream_to(self, feed: Feed) -> None:
@@ -196,10 +198,10 @@ class Run:
         if holder is not None or self.replaying:  # waiting for our own caller would never end
             yield
             return
-        semaphores = self.root._seats
-        if seats not in semaphores:
-            semaphores[seats] = anyio.Semaphore(seats.count, fast_acquire=True)
-        async with semaphores[seats]:
+        limiters = self.root._seats
+        if seats not in limiters:
+            limiters[seats] = anyio.CapacityLimiter(seats.count)
+        async with place_in(limiters[seats]):
             yield
 
     async def execute(self, message: Any) -> Result[Any]:
@@ -230,6 +232,8 @@ class Run:
             self._announce(result)
             CURRENT.reset(token)
         if passing is not None:
+            if self.caller is not None:
+                note_signal(self.caller, passing)
             raise passing
         if result.stop.kind in ("failed", "stalled"):
             raise RunError(result) from self._cause

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
+import math
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
+
+import anyio
 
 from orchestrator.errors import OrchestratorError, describe
 from orchestrator.runtime.question import Question
@@ -58,9 +62,24 @@ def ungroup(error: BaseException) -> BaseException:
             if isinstance(leaf, kind):
                 return leaf
     waits = [leaf for leaf in leaves if isinstance(leaf, Suspended)]
-    return (
-        Suspended([question for wait in waits for question in wait.questions]) if waits else error
-    )
+    questions = {question.id: question for wait in waits for question in wait.questions}
+    return Suspended(list(questions.values())) if waits else error
+
+
+def asyncio_task() -> asyncio.Task[Any] | None:
+    """The running task, or None on trio."""
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return None
+
+
+def is_stray(error: BaseException) -> bool:
+    """Whether it is asyncio's cancellation of something that was awaited, and not of this task."""
+    task = asyncio_task() if isinstance(error, asyncio.CancelledError) else None
+    if task is None or task.cancelling():
+        return False
+    return anyio.current_effective_deadline() > -math.inf
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

@@ -19,6 +19,7 @@ from orchestrator.errors import InputError, RunError, describe
 from orchestrator.runtime.activation import Activation
 from orchestrator.runtime.crew import Crew
 from orchestrator.runtime.markers import DROP
+from orchestrator.runtime.places import place_in
 from orchestrator.runtime.question import Question
 from orchestrator.runtime.result import Out, Result
 from orchestrator.runtime.signals import Halt, Suspended
@@ -36,7 +37,7 @@ class Feed:
         self._events: deque[events.Event] = deque()
         self._thread = threading.get_ident()
         self._arrival: anyio.Event | None = None
-        self._queue = anyio.Lock(fast_acquire=True)
+        self._queue = anyio.CapacityLimiter(1)
         self._drained: anyio.Event | None = None
         self._closed = False
 
@@ -49,7 +50,7 @@ class Feed:
 
     async def room(self) -> None:
         if len(self._events) >= BUFFER:
-            async with self._queue:  # only the first in line is woken, however many wait
+            async with place_in(self._queue):  # only the first in line is woken
                 while len(self._events) >= BUFFER:
                     self._drained = anyio.Event()
                     await self._drained.wait()

@@ -54,6 +54,13 @@ class Watch:
                 raise self.run.halt(failure.stop, failure.error) from None
         self.enforce()
 
+    def recall(self, activation: Activation, output: Any) -> None:
+        """Count a recorded output towards `Repeats`. It was judged when it was new."""
+        if self._counts_repeats and output is not DROP:
+            self._hear(activation, output)
+            self.said.clear()
+            self.node, self.streak = None, 0
+
     def enforce(self, *, before_step: bool = False) -> None:
         self.before_step = before_step
         if (reason := self._reason()) is not None:

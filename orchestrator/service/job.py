@@ -26,11 +26,11 @@ from orchestrator.journal.journal import Journal
 from orchestrator.journal.store import JournalUnavailableError, RunInfo, UnknownRunError
 from orchestrator.runtime.budget import Budget
 from orchestrator.runtime.crew import Crew
-from orchestrator.runtime.node import in_thread
 from orchestrator.runtime.policies import Policy
 from orchestrator.runtime.result import Stop
 from orchestrator.runtime.run import Run
 from orchestrator.runtime.signature import is_async
+from orchestrator.runtime.threads import in_thread
 from orchestrator.service import reading
 from orchestrator.service.parents import under
 from orchestrator.service.publishing import Course, EventLog, Publishing
