@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from types import ModuleType
 
-from pdoc import doc, render
+from pdoc import doc, doc_ast, render
 
 PUBLIC = [
     "orchestrator",
@@ -33,11 +33,23 @@ def load(name: str) -> ModuleType:
     return module
 
 
+def describe(name: str) -> doc.Module:
+    """With the docstrings of constants, which pdoc reads only where they are assigned."""
+    described = doc.Module(load(name))
+    sources = [module for key, module in sys.modules.items() if key.startswith("orchestrator.")]
+    for constant in described.variables:
+        for source in sources:
+            if vars(source).get(constant.name) is constant.default_value:
+                found = doc_ast.walk_tree(source).var_docstrings.get(constant.name)
+                constant.docstring = found or constant.docstring
+    return described
+
+
 def write(folder: Path) -> None:
     # A type that exists only for type checkers is shown as it is written, which is right.
     warnings.filterwarnings("ignore", "Error parsing type annotation")
     render.configure(docformat="google", show_source=False)
-    modules = {name: doc.Module(load(name)) for name in PUBLIC}
+    modules = {name: describe(name) for name in PUBLIC}
     pages = {
         f"{name.replace('.', '/')}.html": render.html_module(module, modules)
         for name, module in modules.items()

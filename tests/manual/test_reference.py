@@ -64,3 +64,4 @@ def test_the_reference_has_every_public_name(public, tmp_path):
         page = (tmp_path / f"{module.replace('.', '/')}.html").read_text(encoding="utf-8")
         shown = [name for name, value in names.items() if not inspect.ismodule(value)]
         assert [name for name in shown if f'id="{name}"' not in page] == []
+    assert "Ends a branch" in (tmp_path / "orchestrator.html").read_text(encoding="utf-8")

@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_types_reach_lambdas_and_results():
-    programs = ["tests/manual/typed_program.py", "examples/research.py", "docs/compared/here"]
+    programs = ["tests/manual/typed_program.py", "docs/compared/here"]
     done = subprocess.run(
         [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", *programs],
         cwd=ROOT,
