@@ -40,18 +40,22 @@ class Job:
 
     @property
     def examples(self) -> Path:
+        """The file of examples to train on."""
         return self.folder / "train.jsonl"
 
     @property
     def held_out(self) -> Path:
+        """The file of examples on which the loss is measured."""
         return self.folder / "held_out.jsonl"
 
     @property
     def checkpoints(self) -> Path:
+        """The folder of the trainer's checkpoints."""
         return self.folder / "checkpoints"
 
     @property
     def log(self) -> Path:
+        """The file of what the trainer logged."""
         return self.folder / "log.jsonl"
 
     @property
@@ -92,6 +96,7 @@ class Job:
 
     @classmethod
     def read(cls, path: Path) -> Job:
+        """The job that is stored at `path`."""
         data = json.loads(path.read_bytes())
         paths = {name: Path(data[name]) for name in ("folder", "model")}
         return cls(**{**data, **paths, "settings": Settings(**data["settings"])})

@@ -51,6 +51,7 @@ def publish(
 
 
 def unfinished(study: Summary) -> str:
+    """Why a study is not complete, and how to go on."""
     errors = study["errors"]
     why = study["stopped"] or f"{study.failed:,} failed ({errors[0]['error'] if errors else ''})"
     return f"{study.folder} is not complete: {why}. The same command goes on from there."
@@ -87,4 +88,5 @@ def grpo_figures(log: Log) -> dict[str, Any]:
 
 
 def dropped_note(dropped: int) -> list[str]:
+    """A report's note on the examples that were too long, if there were any."""
     return [f"Examples left out for their length: {dropped:,}."] if dropped else []

@@ -16,6 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 from orchestrator.errors import InputError, require
 
 Method = Literal["sft", "grpo"]
+"""How to train: on given replies, or on rewards."""
 
 _COMMON = {"logging_steps": 1, "save_steps": 100, "save_total_limit": 2, "report_to": "none"}
 _DEFAULTS: dict[Method, dict[str, Any]] = {
@@ -43,6 +44,7 @@ _SCALARS: dict[object, Any] = {
 
 
 def require_extra() -> None:
+    """Raise `MissingExtraError` unless the `train` extra is installed."""
     require("trl", "peft", "datasets", "yaml", "torch", "transformers", extra="train")
 
 
@@ -120,6 +122,7 @@ class Settings:
             raise InputError(f"{self.method}: {error}") from error
 
     def lora_config(self) -> Any:
+        """peft's `LoraConfig`, or None without LoRA. Raises `InputError` for a bad option."""
         from peft import LoraConfig
 
         if self.lora is None:

@@ -19,6 +19,7 @@ Messages = list[dict[str, str]]
 Row = dict[str, Any]
 """An example: its `id`, and `messages` for SFT or `prompt` and the reward's columns for GRPO."""
 TooLong = Literal["error", "drop"]
+"""What to do with an example that is over the length limit."""
 
 NO_LOSS = -100
 
