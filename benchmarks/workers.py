@@ -25,8 +25,9 @@ from tests.support.services import (
     temporal_server,
 )
 
-CONCURRENCY, WAIT_SECONDS, WAVES = 8, 0.5, 4
-HOPS, CALLS = 1000, 20
+# Few runs a second, so that Temporal's dev server, on the same cores, is not what is measured.
+CONCURRENCY, WAIT_SECONDS, LAPS, WAVES = 4, 0.5, 10, 3
+HOPS, CALLS = 500, 20
 REPLY = " ".join(f"{n * 7919 % 10007:04}" for n in range(200))  # 1 KB
 
 
@@ -65,8 +66,8 @@ async def scaling(cluster, workers):
     for count in (1, 4):
         workers.start(f"{__file__}:waiting", "--concurrency", CONCURRENCY, count=count - running)
         running, runs = count, count * CONCURRENCY * WAVES
-        rates[count] = runs / await seconds_for(cluster, waiting, [6] * runs, runs)
-        print(f"{count} worker(s), {CONCURRENCY} runs of 3 s each: {rates[count]:.2f} runs/s")
+        rates[count] = runs / await seconds_for(cluster, waiting, [LAPS] * runs, runs)
+        print(f"{count} worker(s), {CONCURRENCY} runs at once each: {rates[count]:.2f} runs/s")
     print(f"4 workers give {rates[4] / rates[1]:.2f}x of one (target: 3.5x)")
 
 
@@ -106,8 +107,8 @@ async def capacity(cluster, workers):
         [worker] = workers.start(*flows, "--model", f"openai:fake@{server.url}")
         await cluster.run(talking, Chat("Warm up"))
         for label, flow, message, runs in (
-            ("a run of one hop", hopping, 1, 300),
-            (f"a run of {CALLS} model calls", talking, Chat("Talk"), 200),
+            ("a run of one hop", hopping, 1, 100),
+            (f"a run of {CALLS} model calls", talking, Chat("Talk"), 100),
         ):
             before, [[stored]], own = cpu_seconds(), database.sql(size), time.process_time()
             seconds = await seconds_for(cluster, flow, [message] * runs, 64)
@@ -122,11 +123,11 @@ async def capacity(cluster, workers):
 
 async def postgres(cluster, workers):
     before, started = cpu_seconds(), time.perf_counter()
-    await gather(lambda _: hopping.run(200, journal=cluster.journal), range(200))
-    rate = 200 * 200 / (time.perf_counter() - started)
+    await gather(lambda _: hopping.run(100, journal=cluster.journal), range(200))
+    rate = 20_000 / (time.perf_counter() - started)
     used = {"postgres": (cpu_seconds() - before)["postgres"]}
     print(
-        f"200 runs in one process: {rate:,.0f} committed hops/s; CPU a hop: {shown(used, 40_000)}"
+        f"200 runs in one process: {rate:,.0f} committed hops/s; CPU a hop: {shown(used, 20_000)}"
     )
 
 
@@ -142,5 +143,6 @@ async def main(parts):
 
 
 if __name__ == "__main__":
-    every = scaling, hops, capacity, postgres
+    sys.stdout.reconfigure(line_buffering=True)
+    every = capacity, postgres, hops, scaling
     asyncio.run(main([part for part in every if part.__name__ in sys.argv or not sys.argv[1:]]))
