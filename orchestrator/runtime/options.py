@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack, overload
 
 import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from orchestrator.errors import InputError
 from orchestrator.runtime.activation import CURRENT, Activation
@@ -128,6 +129,7 @@ class Guarded(Wrapper):
                 run.raise_if_halted()
                 if activation.signals:
                     raise activation.signal() from None
+                await checkpoint_if_cancelled()  # then the error only came from its clean-up
                 error = own_error(raised)
                 retry = self._retry if self._retry and self._retry.covers(error, retries) else None
                 if retry is None and not self._falls_back(error):

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from orchestrator import Repeats, chain
+from orchestrator import Repeats, chain, node
 from tests.support.graphs import line, loop, step
 
 pytestmark = pytest.mark.anyio
@@ -43,6 +43,23 @@ async def test_a_part_added_to_a_chain_before_the_one_that_waits_does_not_block_
     result = await deployed.resume("r", journal=journal, ask=lambda question: "yes")
 
     assert (result.output, result.steps) == ("yes", 2)
+
+
+async def test_an_error_in_the_clean_up_of_a_cancelled_node_gets_no_fallback(journal):
+    async def untidy(message):
+        if scope.cancel_called:
+            return "done"
+        scope.cancel()
+        try:
+            await anyio.sleep_forever()
+        finally:
+            raise OSError("the connection is closed")
+
+    flow = line(node(untidy, fallback=lambda message, error: "fell back"))
+    with anyio.CancelScope() as scope:
+        await flow.run("task", journal=journal, run_id="r")
+
+    assert (await flow.resume("r", journal=journal)).output == "done"
 
 
 async def test_an_effect_that_is_cancelled_while_it_is_committed_is_not_done_again(journal):
