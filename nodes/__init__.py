@@ -3,10 +3,10 @@
 Each name is imported on first use, so a program pays only for those that it needs.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-# Type checkers read the imports, and Python reads the table. A test keeps the two alike.
+from orchestrator.lazy import lazy_exports
+
 if TYPE_CHECKING:
     from orchestrator.nodes.agent import Agent as Agent
     from orchestrator.nodes.agent import ToolLoopError as ToolLoopError
@@ -74,14 +74,4 @@ else:
         "tools.mcp_link": ["McpError"],
         "turns": ["to_turns"],
     }
-    _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
-    __all__ = sorted(_MODULES)
-
-    def __getattr__(name):
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-        return value
-
-    def __dir__():
-        return __all__
+    __getattr__, __dir__, __all__ = lazy_exports(__name__, _EXPORTS)

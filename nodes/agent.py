@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator import Context
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.nodes.chat import TASK, Chat, Message, ToolRound, as_chat, recipients
+from orchestrator.nodes.models.settings import check_settings
 from orchestrator.nodes.models.types import Turn
 from orchestrator.nodes.replies import (
     REPAIRS,
@@ -110,6 +111,7 @@ class Agent:
             )
         if output is not None:
             schema_request(output)  # so that a wrong type fails here, not in the middle of a run
+        check_settings(settings)
         for setting in settings:
             if meant := get_close_matches(setting, _MEANT, 1, cutoff=0.85):
                 raise InputError(

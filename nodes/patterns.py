@@ -12,7 +12,7 @@ from orchestrator.errors import InputError
 from orchestrator.nodes.agent import Agent
 from orchestrator.nodes.chat import TASK, Chat, as_chat
 from orchestrator.nodes.human import recall
-from orchestrator.nodes.models.types import Turn
+from orchestrator.nodes.models.types import Turn, legal_name
 from orchestrator.nodes.replies import structured
 from orchestrator.nodes.turns import labelled
 
@@ -225,7 +225,6 @@ def map_reduce(
 
 
 def _transfer(agent: Agent) -> Tool:
-    from orchestrator.nodes.tools.base import legal_name
     from orchestrator.nodes.tools.functions import tool
 
     async def transfer() -> str:

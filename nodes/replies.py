@@ -10,9 +10,9 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestrator import Context
-from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.errors import InputError, OrchestratorError, problems
 from orchestrator.nodes.chat import Flag
-from orchestrator.nodes.models.types import Reply, Turn
+from orchestrator.nodes.models.types import Reply, Turn, instructed
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 Output = TypeVar("Output", bound="BaseModel")
 
 REPAIRS = 2
-_MAX_PROBLEMS_LISTED = 10
 _CODE_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _FLAWS: dict[Flag, str] = {
     "length": "the model's reply was cut off by its token cap; raise max_tokens",
@@ -163,24 +162,9 @@ async def take_back(reply: Reply, error: ValueError, settings: dict[str, Any]) -
     return [Turn("assistant", reply.text), Turn("user", request)]
 
 
-def problems(error: ValueError) -> str:
-    """A validation error in one line, without the values, which may be private."""
-    from pydantic import ValidationError
-
-    if not isinstance(error, ValidationError):
-        return str(error)
-    return "; ".join(
-        f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" if fault["loc"] else fault["msg"]
-        for fault in error.errors()[:_MAX_PROBLEMS_LISTED]
-    )
-
-
 def with_schema(turns: Sequence[Turn], output: type[BaseModel]) -> list[Turn]:
     """`turns` with the schema in the system turn: some servers enforce it but never show it."""
-    request = schema_request(output)
-    if turns and turns[0].role == "system":
-        return [replace(turns[0], text=f"{turns[0].text}\n\n{request}"), *turns[1:]]
-    return [Turn("system", request), *turns]
+    return list(instructed(turns, schema_request(output)))
 
 
 @lru_cache(maxsize=256)

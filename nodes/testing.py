@@ -24,8 +24,8 @@ class ScriptedModel(Model):
 
     A reply is a string (alone, it is given every time), a `Reply`, a `ToolCall` or a list of them,
     an exception to raise, or any other value to send as JSON. A word counts as one token, and
-    `max_tokens` cuts the text. `requests` lists every `Request` received. Other options are those
-    of `Model`; there are no retries unless asked for.
+    `max_tokens` cuts the text. A call's arguments may be a dict. `requests` lists every `Request`
+    received. Other options are those of `Model`; there are no retries unless asked for.
     """
 
     provider = "scripted"
@@ -84,7 +84,12 @@ def _as_reply(scripted: Any) -> Reply:
         case str():
             return Reply(scripted)
         case ToolCall():
-            return Reply(tool_calls=(scripted,), finish="tool_calls")
+            return _as_reply([scripted])
         case [ToolCall(), *_]:
-            return Reply(tool_calls=tuple(scripted), finish="tool_calls")
+            return Reply(tool_calls=tuple(map(_as_sent, scripted)), finish="tool_calls")
     return Reply(to_json(scripted).decode())
+
+
+def _as_sent(call: ToolCall) -> ToolCall:
+    given: object = call.arguments
+    return call if isinstance(given, str) else replace(call, arguments=to_json(given).decode())

@@ -98,6 +98,19 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
+def problems(error: BaseException, most: int = 10) -> str:
+    """A validation error in one line, without the values, which may be private."""
+    from pydantic import ValidationError
+
+    if not isinstance(error, ValidationError):
+        return str(error)
+    found = []
+    for fault in error.errors()[:most]:
+        place, text = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+        found.append(f"{place}: {text}" if place else text)
+    return "; ".join(found)
+
+
 def sole(error: BaseException) -> BaseException:
     """The first real error inside any nesting of exception groups."""
     while isinstance(error, BaseExceptionGroup):

@@ -1,9 +1,9 @@
 """CAMEL: an AI user instructs an AI assistant until a task is done."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-# Loaded on first use, since the command imports this package just to print its help.
+from orchestrator.lazy import lazy_exports
+
 if TYPE_CHECKING:
     from orchestrator.graphs.camel.compare import compare_study as compare_study
     from orchestrator.graphs.camel.compare import comparison as comparison
@@ -39,10 +39,4 @@ else:
         "study": ["generate_study"],
         "training": ["train"],
     }
-    _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
-    __all__ = sorted(_MODULES)
-
-    def __getattr__(name):
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    __getattr__, __dir__, __all__ = lazy_exports(__name__, _EXPORTS)

@@ -14,11 +14,12 @@ from hashlib import sha256
 from operator import itemgetter
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import AliasChoices, BaseModel, Field, StringConstraints, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, StringConstraints
 
 from orchestrator import InputError
+from orchestrator.errors import problems
 from orchestrator.graphs.camel.records import Conversation
 from orchestrator.graphs.study import read_results, read_rows, text_lines
 
@@ -172,14 +173,7 @@ def _reading_record(place: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{place} is not a CAMEL chat record: {_fault(error)}") from error
-
-
-def _fault(error: BaseException) -> str:
-    if not isinstance(error, ValidationError):
-        return str(error)
-    first: Any = error.errors()[0]
-    return " ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ").lower()])
+        raise InputError(f"{place} is not a CAMEL chat record: {problems(error)}") from error
 
 
 def _is_record(place: str, name: str, size: int) -> bool:

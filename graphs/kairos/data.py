@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from orchestrator.errors import problems
 from orchestrator.graphs.kairos.draws import order
 from orchestrator.graphs.kairos.formats import Draft, Keys, Plain, TruthfulQA
 from orchestrator.graphs.kairos.trial import QuizQuestion
@@ -78,7 +79,7 @@ def _question(place: Place, draft: Draft, key: str, dataset: str, gold: int) -> 
             history=draft.history,
         )
     except ValidationError as error:
-        raise place.error(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        raise place.error(problems(error)) from None
 
 
 def _shuffled(question: QuizQuestion, seed: int) -> QuizQuestion:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from orchestrator import InputError
+from orchestrator.errors import problems
 from orchestrator.graphs.kairos.trial import Behaviour, Frozen, Rapport
 
 Crowd = Literal["scripted", "mixed", "expert_novice", "noisy_crowd", "adversarial", "model", "none"]
@@ -45,9 +46,7 @@ class Quiz(Frozen):
         try:
             super().__init__(**settings)
         except ValidationError as error:
-            problem = error.errors()[0]
-            text = problem["msg"].removeprefix("Value error, ")
-            raise InputError(": ".join([*map(str, problem["loc"]), text])) from None
+            raise InputError(problems(error)) from None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

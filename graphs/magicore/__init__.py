@@ -1,7 +1,8 @@
 """MAgICoRe: vote on easy questions; review and rewrite hard ones where the step scores are low."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from orchestrator.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from orchestrator.graphs.magicore.calibration import Calibration as Calibration
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from orchestrator.graphs.magicore.state import Solved as Solved
     from orchestrator.graphs.magicore.study import eval_study as eval_study
 else:
-    # Loaded at first use, so that `orchestrator --help` stays quick.
     _EXPORTS = {
         "calibration": ["Calibration", "calibrate", "read_calibration"],
         "chains": ["Chain", "best_of_k", "majority_vote", "top_k", "weighted_vote"],
@@ -37,10 +37,4 @@ else:
         "state": ["Attempt", "Problem", "Solved"],
         "study": ["eval_study"],
     }
-    _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
-    __all__ = sorted(_MODULES)
-
-    def __getattr__(name):
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    __getattr__, __dir__, __all__ = lazy_exports(__name__, _EXPORTS)

@@ -12,6 +12,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from orchestrator import InputError
+from orchestrator.errors import problems
 from orchestrator.graphs.sotopia.dimensions import DIMENSIONS, Dimension
 from orchestrator.graphs.sotopia.profiles import (
     Character,
@@ -182,7 +183,7 @@ def _task(task_id: str, scenario: Scenario, cast: Sequence[Character], pairs: Pa
     try:
         return Task(id=task_id, scenario=scenario, characters=tuple(cast), pairs=pairs)
     except ValidationError as error:
-        raise InputError(str(error.errors()[0]["ctx"]["error"])) from None
+        raise InputError(problems(error)) from None
 
 
 def _named(kind: str, wanted: str, rows: Mapping[str, Row], names: Sequence[str]) -> Row:

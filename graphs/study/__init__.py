@@ -3,8 +3,9 @@
 Each name is imported on first use.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from orchestrator.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from orchestrator.graphs.study.command import study_command as study_command
@@ -72,13 +73,4 @@ else:
         "summary": ["Summary"],
         "writing": ["write_csv", "write_json", "write_jsonl"],
     }
-    _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
-    __all__ = sorted(_MODULES)
-
-    def __getattr__(name):
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-
-    def __dir__():
-        return __all__
+    __getattr__, __dir__, __all__ = lazy_exports(__name__, _EXPORTS)

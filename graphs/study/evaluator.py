@@ -14,6 +14,7 @@ from orchestrator.cli.loading import as_setup, load_object, load_setup
 from orchestrator.cli.options import model_spec
 from orchestrator.cli.setups import Setup
 from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.files import StrPath
 from orchestrator.graphs.study.cases import Cases
 from orchestrator.graphs.study.options import StudyOptions
 from orchestrator.graphs.study.report import Figure, ItemView, Report, Table
@@ -23,7 +24,6 @@ from orchestrator.graphs.study.runner import MadeSetup
 from orchestrator.graphs.study.scoring import Baseline, Comparison, Scorer, averages
 from orchestrator.graphs.study.study import Study
 from orchestrator.graphs.study.summary import Summary, exit_code, plain_view
-from orchestrator.graphs.study.writing import StrPath
 
 if TYPE_CHECKING:
     from orchestrator import Flow

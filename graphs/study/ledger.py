@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import TextIO
 
 from orchestrator import Usage
+from orchestrator.files import open_output, replacing
 from orchestrator.graphs.study.manifest import stage_path
 from orchestrator.graphs.study.results import Counts, Item, read_items
-from orchestrator.graphs.study.writing import open_output, replacing
 
 # `position` and `wanted` are set for the items of the current input, the others for those with a
 # result. Ids are blobs, because SQLite refuses text with half a surrogate pair.

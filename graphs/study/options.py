@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.cli.options import DEFAULT_QUEUE
 from orchestrator.errors import InputError
-from orchestrator.graphs.study.writing import StrPath
+from orchestrator.files import StrPath
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,8 +11,9 @@ from typing import Any, Literal
 
 from orchestrator import Usage
 from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.files import StrPath
 from orchestrator.graphs.study.manifest import MAIN_STAGE, Manifest, stage_path
-from orchestrator.graphs.study.writing import StrPath, json_line
+from orchestrator.graphs.study.writing import json_line
 
 Status = Literal["done", "failed", "waiting"]
 

@@ -127,7 +127,9 @@ class StudyRun:
         """
         remembered = self._manifest.remembered
         if name not in remembered:
-            remembered[name] = as_json(orchestrator.to_plain(compute()), f"the value {name!r}")
+            remembered[name] = as_json(
+                orchestrator.to_plain(compute(), non_finite=float), f"the value {name!r}"
+            )
         return remembered[name]
 
     async def stage(

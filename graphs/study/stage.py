@@ -19,6 +19,7 @@ from orchestrator.graphs.study.questions import Questions
 from orchestrator.graphs.study.reading.rows import Rows
 from orchestrator.graphs.study.reading.source import brief
 from orchestrator.graphs.study.results import Item, ItemFailed, Results, Scored
+from orchestrator.graphs.study.writing import as_figures
 
 if TYPE_CHECKING:
     from orchestrator import Journal, Result
@@ -173,7 +174,7 @@ class Stage:
             scores = {}
             if isinstance(output, Scored):
                 output, scores = output.output, dict(output.scores)
-            return replace(item, status="done", output=to_plain(output), scores=to_plain(scores))
+            return replace(item, status="done", output=to_plain(output), scores=as_figures(scores))
         except ItemFailed as failure:
             kept, rejected = to_plain(failure.output), item.rejected_runs + 1
             return replace(item, error=describe(failure), output=kept, rejected_runs=rejected)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator import Usage
+from orchestrator.files import replacing
 from orchestrator.graphs.study.manifest import MAIN_STAGE, VERSION
 from orchestrator.graphs.study.report import Entry, ItemView, Report
 from orchestrator.graphs.study.results import Counts, Item, Results, read_results
@@ -18,7 +19,6 @@ from orchestrator.graphs.study.writing import (
     as_figures,
     json_line,
     json_text,
-    replacing,
     write_csv,
     write_json,
 )

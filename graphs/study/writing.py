@@ -1,47 +1,20 @@
-"""Output files. Each appears whole or not at all."""
+"""JSON, JSON Lines and CSV files. Each appears whole or not at all."""
 
 from __future__ import annotations
 
 import csv
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
 from types import NoneType
-from typing import Any, TextIO
-
-from pydantic_core import to_jsonable_python
+from typing import Any
 
 from orchestrator import to_plain
-
-StrPath = str | os.PathLike[str]
+from orchestrator.files import StrPath
+from orchestrator.files import replacing as replacing
 
 _STARTS_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
-
-
-def open_output(path: Path, mode: str = "w", encoding: str = "utf-8") -> TextIO:
-    # Half of a surrogate pair, which a cut reply can hold, becomes its JSON escape.
-    file: Any = path.open(mode, encoding=encoding, errors="backslashreplace", newline="")
-    return file  # type: ignore[no-any-return]
-
-
-@contextmanager
-def replacing(path: StrPath, encoding: str = "utf-8") -> Iterator[TextIO]:
-    """A file that takes the place of `path` once it is complete and on disk."""
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.part")
-    try:
-        with open_output(draft, encoding=encoding) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def json_text(plain: object, indent: int | None = None) -> str:
@@ -49,7 +22,7 @@ def json_text(plain: object, indent: int | None = None) -> str:
     try:
         return json.dumps(plain, ensure_ascii=False, allow_nan=False, indent=indent)
     except ValueError:
-        return json_text(json.loads(json.dumps(plain), parse_constant=lambda _: None), indent)
+        return json_text(as_figures(plain), indent)
 
 
 def json_line(plain: object) -> str:
@@ -62,7 +35,7 @@ def json_line(plain: object) -> str:
 
 def as_figures(value: object) -> Any:
     """`value` as plain data, in which a number that is undefined is None."""
-    return to_jsonable_python(value, inf_nan_mode="null", fallback=to_plain)
+    return to_plain(value, non_finite=lambda number: None)
 
 
 def write_json(path: StrPath, value: object) -> None:

@@ -1,8 +1,8 @@
 """Language models behind one interface. `model(spec)` makes one."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from orchestrator.lazy import lazy_exports
 from orchestrator.nodes.models.errors import (
     AuthError,
     BadResponseError,
@@ -26,26 +26,19 @@ from orchestrator.nodes.models.types import (
 )
 
 # A chat needs only the types above, so the rest loads on first use.
-_LAZY = {
-    "rate_limits": "limiter",
-    "DEFAULT_MODEL": "spec",
-    "Endpoint": "endpoint",
-    "Model": "base",
-    "model": "spec",
-}
-
 if TYPE_CHECKING:
     from orchestrator.nodes.models.base import Model
     from orchestrator.nodes.models.endpoint import Endpoint
     from orchestrator.nodes.models.limiter import rate_limits
     from orchestrator.nodes.models.spec import DEFAULT_MODEL, model
 else:
-
-    def __getattr__(name: str) -> object:
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
-
+    _EXPORTS = {
+        "base": ["Model"],
+        "endpoint": ["Endpoint"],
+        "limiter": ["rate_limits"],
+        "spec": ["DEFAULT_MODEL", "model"],
+    }
+    __getattr__, __dir__, _ = lazy_exports(__name__, _EXPORTS)
 
 __all__ = [
     "DEFAULT_MODEL",

@@ -15,6 +15,7 @@ from orchestrator.nodes.models import telemetry, tokens
 from orchestrator.nodes.models.errors import ModelError
 from orchestrator.nodes.models.limiter import Limiter
 from orchestrator.nodes.models.schema import json_schema
+from orchestrator.nodes.models.settings import check_settings
 from orchestrator.nodes.models.types import OnText, Reply, Request, ToolSpec, Turn
 from orchestrator.tracing.spans import child_span
 
@@ -308,7 +309,4 @@ def _as_price(price: Price | Sequence[float]) -> Price:
 def _check(request: Request) -> None:
     if request.max_tokens is not None and request.max_tokens < 1:
         raise InputError(f"max_tokens must be at least 1, not {request.max_tokens}")
-    if "n" in request.settings:
-        raise InputError("for several replies use model.sample(prompt, n)")
-    if "max_completion_tokens" in request.settings or "max_output_tokens" in request.settings:
-        raise InputError("set the output cap with max_tokens=; it is sent as the server needs it")
+    check_settings(request.settings)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import Any
 
 from orchestrator.nodes.models import wire
 from orchestrator.nodes.models.endpoint import Malformed
 from orchestrator.nodes.models.refusals import Complaint
 from orchestrator.nodes.models.schema import OutputFormat
-from orchestrator.nodes.models.types import Finish, Reply, Request, TokenLogprob, Turn
+from orchestrator.nodes.models.types import Finish, Reply, Request, TokenLogprob, Turn, legal_name
 from orchestrator.nodes.models.wire import Count, Json, Logprob, Wire
 
 PATH = "chat/completions"
@@ -68,7 +67,7 @@ def _message(turn: Turn) -> Json:
     if turn.role == "tool":
         message["tool_call_id"] = turn.tool_call_id
     elif turn.name:
-        message["name"] = re.sub(r"[^A-Za-z0-9_-]", "_", turn.name)[:64]
+        message["name"] = legal_name(turn.name)
     return message
 
 

@@ -27,6 +27,7 @@ from orchestrator.nodes.models.errors import (
 from orchestrator.nodes.models.limiter import Allowance, Limiter
 from orchestrator.nodes.models.providers import (
     PROVIDERS,
+    fits_header,
     is_loopback,
     may_have_key,
     parse_url,
@@ -178,13 +179,13 @@ class Endpoint:
         key = (key or "").strip()
         if not key and self.hosted and not self._given_headers:
             raise AuthError(f"{self.who} needs a key; {self._key_fix}, or use a local: model")
-        if not (key.isascii() and key.isprintable()):
+        if not fits_header(key):
             raise AuthError(f"the key for {self.who} holds a stray character; {self._key_fix}")
         return key
 
     def _target(self, path: str) -> Target:
         url = self._root + path if path.startswith("/") else f"{self.base_url}/{path}"
-        if not all(value.isascii() and value.isprintable() for value in self._headers.values()):
+        if not all(map(fits_header, self._headers.values())):
             raise ModelSetupError(f"a header for {self.who} holds a stray character")
         direct = is_loopback(self.host) or proxy_bypass(self.host)
         return Target(url + self._query, None if direct else getproxies().get(url.split(":")[0]))

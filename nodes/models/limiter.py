@@ -19,6 +19,7 @@ from anyio.lowlevel import current_token
 from orchestrator import Context
 from orchestrator.errors import InputError
 from orchestrator.nodes.models.errors import ModelError, RateLimitError
+from orchestrator.runtime.places import place_in
 
 Value = TypeVar("Value")
 
@@ -87,8 +88,8 @@ class _Gate:
     """The callers on one event loop: those in flight, and the queue for the next departure."""
 
     def __init__(self, concurrency: int) -> None:
-        self.slots = anyio.Semaphore(concurrency, fast_acquire=True)
-        self.queue = anyio.Lock(fast_acquire=True)
+        self.slots = anyio.CapacityLimiter(concurrency)
+        self.queue = anyio.CapacityLimiter(1)
 
 
 class Limiter:
@@ -127,10 +128,14 @@ class Limiter:
         gate = self._gates.get(loop)
         if gate is None:
             gate = self._gates[loop] = _Gate(self.concurrency)
-        await gate.slots.acquire()
+        slot = _Slot(gate)
+        try:
+            gate.slots.acquire_on_behalf_of_nowait(slot)
+        except anyio.WouldBlock:
+            await gate.slots.acquire_on_behalf_of(slot)
         try:
             if self._gap or min(self._rates()) < math.inf or self._is_paused():
-                async with gate.queue:
+                async with place_in(gate.queue):
                     while wait := self._depart(tokens):
                         await anyio.sleep(wait)
                 await self._depart_with_others(tokens)
@@ -138,9 +143,9 @@ class Limiter:
             if (ctx := Context.current()) is not None:
                 await ctx.confirm()
         except BaseException:
-            gate.slots.release()
+            gate.slots.release_on_behalf_of(slot)
             raise
-        return _Slot(gate)
+        return slot
 
     async def _depart_with_others(self, tokens: Callable[[], int]) -> None:
         shared, (rpm, tpm) = _shared.get(), self._rates()
@@ -249,7 +254,7 @@ class _Slot:
         return None
 
     def __exit__(self, *error: object) -> None:
-        self._gate.slots.release()
+        self._gate.slots.release_on_behalf_of(self)
 
 
 def _backoff(failures: int) -> float:

@@ -13,8 +13,8 @@ from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.nodes.models import wire
-from orchestrator.nodes.models.schema import OutputFormat, Schema, instructed
-from orchestrator.nodes.models.types import Request, ToolCall, ToolSpec, Turn
+from orchestrator.nodes.models.schema import OutputFormat, Schema
+from orchestrator.nodes.models.types import Request, ToolCall, ToolSpec, Turn, instructed
 
 # With free white space a small model can pad its JSON until the cap.
 _JSON_OPTIONS = {

@@ -85,3 +85,8 @@ def is_loopback(host: str | None) -> bool:
         return ipaddress.ip_address(host or "").is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def fits_header(value: str) -> bool:
+    """Whether an HTTP client will send `value`. One that will not quotes it in its error."""
+    return value.isascii() and value.isprintable()

@@ -24,6 +24,7 @@ from orchestrator.nodes.models.prices import ListPrice, list_price
 from orchestrator.nodes.models.providers import PROVIDERS, setting
 from orchestrator.nodes.models.refusals import BlockedPromptError
 from orchestrator.nodes.models.schema import OutputFormat, output_format
+from orchestrator.nodes.models.settings import check_settings
 from orchestrator.nodes.models.transport import Response
 from orchestrator.nodes.models.types import OnText, Reply, Request
 from orchestrator.tracing.logs import logger
@@ -59,6 +60,7 @@ class RemoteModel(Model):
         if api not in ("chat", "responses"):
             raise InputError(f'api must be "chat" or "responses", not {api!r}')
         super().__init__(name, **{"concurrency": PROVIDERS[provider].concurrency, **options})
+        check_settings(self.settings)
         self.provider, self.api = PROVIDERS[provider].telemetry_name, api
         self.endpoint = Endpoint(
             base_url,
@@ -69,6 +71,11 @@ class RemoteModel(Model):
             name=f"model {name!r}",
             limiter=self.limiter,
         )
+        if self.endpoint.hosted and "@" in name:
+            # No model there has such a name, and its prompts were meant for another server.
+            raise InputError(
+                "write the address after a model's @ in full: NAME@http://HOST:PORT/v1"
+            )
         modern = self.endpoint.hosted or provider == "azure"
         self.cap_field = cap_field or ("max_completion_tokens" if modern else "max_tokens")
         if context_tokens is None and (provider == "ollama" or self.endpoint.port == OLLAMA_PORT):

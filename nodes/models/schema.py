@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -12,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, create_model
 
 from orchestrator.errors import InputError
-from orchestrator.nodes.models.types import Reply, Turn
+from orchestrator.nodes.models.types import Reply, Turn, instructed, legal_name
 
 Schema = dict[str, Any]
 
@@ -76,20 +75,13 @@ def output_format(output: Any) -> OutputFormat:
     is_model = isinstance(output, type) and issubclass(output, BaseModel)
     wrapped = not is_model or issubclass(output, RootModel)
     root: type[BaseModel] = create_model("Output", value=(output, ...)) if wrapped else output
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", root.__name__)[:64]
+    name = legal_name(root.__name__)
     schema = dict(pydantic_function_tool(root)["function"]["parameters"])
     for part in _parts(schema):
         for keyword in _NOTES:
             part.pop(keyword, None)
     strict = _is_strict(schema)
     return OutputFormat(name, schema if strict else json_schema(root), strict, wrapped)
-
-
-def instructed(turns: tuple[Turn, ...], instruction: str) -> tuple[Turn, ...]:
-    """`turns` with `instruction` in the system turn. Many templates allow only one, at the top."""
-    if turns[0].role == "system":
-        return (Turn("system", f"{turns[0].text}\n\n{instruction}"), *turns[1:])
-    return (Turn("system", instruction), *turns)
 
 
 def _children(schema: Schema) -> list[Schema]:

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 """The spec that `model()` uses where neither the caller nor ORCHESTRATOR_MODEL names one."""
 
+# Some names hold an @ too, as in "@cf/meta/llama" and "qwen@q4_k_m".
+_BEFORE_ADDRESS = re.compile(
+    r"\s*@\s*(?=\w+:/|localhost\b|\[|[\w.-]+:\d+(?:/|$)|\d+(?:\.\d+){3}\b)", re.IGNORECASE
+)
+
 _FROM_ENVIRONMENT: dict[str, Callable[[str], object]] = {
     "rpm": float,
     "tpm": float,
@@ -38,7 +43,7 @@ def model(spec: str | None = None, **options: Any) -> Model:
     prefix, _, rest = spec.partition(":")
     prefix = prefix.lower()
     provider = prefix.removesuffix("-responses")
-    name, *address = re.split(r"@(?=https?://|localhost\b|[\d.]+:\d)", rest.strip(), maxsplit=1)
+    name, *address = _BEFORE_ADDRESS.split(rest.strip(), maxsplit=1)
     if not name or (prefix != "local" and provider not in PROVIDERS):
         raise InputError(
             f"{spec.partition('@')[0]!r} names no model: write openai:NAME, openai:NAME@URL or "

@@ -13,13 +13,17 @@ from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache
 from io import BytesIO
+from random import Random
 from time import monotonic
 from typing import TYPE_CHECKING, Protocol, TypeVar
+from urllib.parse import partial, urlsplit
 
 import anyio
 from anyio.lowlevel import current_token
+
+from orchestrator.nodes.models.providers import is_loopback
 
 if TYPE_CHECKING:
     import httpx2
@@ -29,6 +33,10 @@ Value = TypeVar("Value")
 CONNECT_SECONDS = 15
 # Servers commonly drop an idle connection after five seconds; reusing it then would race.
 IDLE_SECONDS = 4
+# A local server whose accept queue is full drops new connections. After a second the system tries
+# them all again at once, which leaves most half open for minutes; so we try sooner, and apart.
+_LOCAL_CONNECT_SECONDS = (0.5, 0.9)
+_jitter = Random()
 
 
 class TransportError(Exception):
@@ -98,38 +106,54 @@ def _reason(error: BaseException) -> str:
     return reason
 
 
+@lru_cache(maxsize=256)
+def _is_local(url: str) -> bool:
+    parts = urlsplit(url)
+    return parts.scheme == "http" and is_loopback(parts.hostname)
+
+
 class _AiohttpPool:
     def __init__(self) -> None:
         import aiohttp
 
-        self._faults = aiohttp.ClientError
+        self._faults, self._no_answer = aiohttp.ClientError, aiohttp.ConnectionTimeoutError
+        self._timeout = aiohttp.ClientTimeout
         self._unsent = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 limit=_most_connections(), keepalive_timeout=IDLE_SECONDS
             ),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
     async def post(
         self, target: Target, headers: Mapping[str, str], body: bytes, consume: Consumer[Value]
     ) -> Value:
-        try:
-            async with self._session.post(
-                target.url,
-                # aiohttp warns of large bytes, which it would write in one piece.
-                data=body if len(body) < 2**20 else BytesIO(body),
-                headers=headers,
-                proxy=target.proxy,
-                ssl=_tls() if target.url.startswith("https") else True,
-                allow_redirects=False,
-            ) as reply:
-                return await consume(Response(reply.status, reply.headers, reply.content.readany))
-        except self._faults as error:
-            fault = TransportError(_reason(error), connected=not isinstance(error, self._unsent))
-        # Raised outside the handler, since aiohttp's error holds the request's headers.
-        raise fault
+        local = target.proxy is None and _is_local(target.url)
+        seconds_left: float = CONNECT_SECONDS
+        while True:
+            seconds = _jitter.uniform(*_LOCAL_CONNECT_SECONDS) if local else seconds_left
+            try:
+                async with self._session.post(
+                    target.url,
+                    # aiohttp warns of large bytes, which it would write in one piece.
+                    data=body if len(body) < 2**20 else BytesIO(body),
+                    headers=headers,
+                    proxy=target.proxy,
+                    ssl=_tls() if target.url.startswith("https") else True,
+                    allow_redirects=False,
+                    timeout=self._timeout(total=None, sock_connect=seconds),
+                ) as reply:
+                    read = reply.content.readany
+                    return await consume(Response(reply.status, reply.headers, read))
+            except self._faults as error:
+                seconds_left -= seconds
+                if isinstance(error, self._no_answer) and seconds_left > 0:
+                    continue
+                connected = not isinstance(error, self._unsent)
+                fault = TransportError(_reason(error), connected=connected)
+            # Raised outside the handler, since aiohttp's error holds the request's headers.
+            raise fault
 
     async def close(self) -> None:
         await self._session.close()

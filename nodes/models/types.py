@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import base64
 import mimetypes
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +19,8 @@ Finish = Literal["stop", "length", "tool_calls", "refusal"]
 OnText = Callable[[str], Awaitable[None]]
 
 MAX_IMAGE_BYTES = 50 * 2**20
+MAX_NAME_LENGTH = 64
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
 
 @storable
@@ -146,3 +149,15 @@ class Request:
     def text(self) -> str:
         """The text of all turns, one after another."""
         return "\n".join(turn.text for turn in self.turns)
+
+
+def legal_name(name: str) -> str:
+    """The name of a tool, a speaker or a schema, changed as far as providers require."""
+    return _NOT_IN_NAMES.sub("_", name)[:MAX_NAME_LENGTH]
+
+
+def instructed(turns: Sequence[Turn], instruction: str) -> tuple[Turn, ...]:
+    """`turns` with `instruction` in the system turn. Many templates allow only one, at the top."""
+    if turns and turns[0].role == "system":
+        return (replace(turns[0], text=f"{turns[0].text}\n\n{instruction}"), *turns[1:])
+    return (Turn("system", instruction), *turns)

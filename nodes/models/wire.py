@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Protocol
 from uuid import uuid4
@@ -11,11 +10,10 @@ from uuid import uuid4
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from orchestrator.errors import InputError
-from orchestrator.nodes.models.types import Reply, TokenLogprob, ToolCall, ToolSpec
+from orchestrator.nodes.models.types import Reply, TokenLogprob, ToolCall, ToolSpec, legal_name
 
 Json = dict[str, Any]
 
-_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _THINK, _END_THINK = "<think>", "</think>"
 
 Count = Annotated[int, BeforeValidator(lambda n: n if isinstance(n, int) and n > 0 else 0)]
@@ -56,7 +54,7 @@ class Reader(Protocol):
 
 def function(tool: ToolSpec) -> Json:
     """A tool's declaration. Not strict: tools have optional arguments and schemas of any kind."""
-    if not _TOOL_NAME.fullmatch(tool.name):
+    if not tool.name or tool.name != legal_name(tool.name):
         raise InputError(f"the tool name {tool.name!r} must be 1 to 64 letters, digits, _ or -")
     return {"name": tool.name, "description": tool.description, "parameters": dict(tool.parameters)}
 

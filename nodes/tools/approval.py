@@ -9,8 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 
 from orchestrator import Context
-from orchestrator.errors import InputError
-from orchestrator.nodes.replies import problems
+from orchestrator.errors import InputError, problems
 from orchestrator.nodes.tools.base import Arguments, Tool
 from orchestrator.storable import storable
 

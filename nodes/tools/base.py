@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.errors import InputError, OrchestratorError
-from orchestrator.nodes.models.types import Image, ToolSpec
+from orchestrator.nodes.models.types import MAX_NAME_LENGTH, Image, ToolSpec, legal_name
 from orchestrator.storable import storable
 
 Arguments = dict[str, Any]
 Approve = bool | Callable[[Arguments], bool]
-
-MAX_NAME_LENGTH = 64
-_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
 
 class ToolError(OrchestratorError):
@@ -71,8 +67,3 @@ class Tool(ABC):
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
-
-
-def legal_name(name: str) -> str:
-    """`name`, changed as far as providers require."""
-    return _NOT_IN_NAMES.sub("_", name)[:MAX_NAME_LENGTH]

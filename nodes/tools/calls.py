@@ -14,12 +14,11 @@ import anyio
 from pydantic_core import from_json
 
 from orchestrator import Context, gather, to_plain
-from orchestrator.errors import JournalError, ReplayError, RunError, describe, sole
+from orchestrator.errors import JournalError, ReplayError, RunError, describe, problems, sole
 from orchestrator.nodes.chat import ToolUse
-from orchestrator.nodes.models.types import Image, ToolCall
-from orchestrator.nodes.replies import problems
+from orchestrator.nodes.models.types import Image, ToolCall, legal_name
 from orchestrator.nodes.tools.approval import ask_approval
-from orchestrator.nodes.tools.base import Arguments, Tool, ToolResult, legal_name
+from orchestrator.nodes.tools.base import Arguments, Tool, ToolResult
 from orchestrator.tracing.spans import capture_content, child_span
 
 MAX_RESULT_CHARACTERS = 200_000

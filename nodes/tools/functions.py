@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
-
-import anyio.to_thread
 
 from orchestrator import END, START, Context, Flow, Graph
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.nodes.chat import Chat
-from orchestrator.nodes.models.types import ToolSpec
-from orchestrator.nodes.tools.base import Approve, Arguments, Tool, legal_name
+from orchestrator.nodes.models.types import ToolSpec, legal_name
+from orchestrator.nodes.tools.base import Approve, Arguments, Tool
 from orchestrator.nodes.tools.signature import KEY_PARAMETER, Signature
+from orchestrator.runtime.signature import is_async
+from orchestrator.runtime.threads import in_thread
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,7 +39,7 @@ class FunctionTool(Tool, Generic[P, R]):
             name or signature.name, description or signature.description, signature.schema
         )
         super().__init__(spec, **options)
-        self._is_async = any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__)))
+        self._is_async = is_async(fn)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self._fn(*args, **kwargs)
@@ -63,11 +62,7 @@ class FunctionTool(Tool, Generic[P, R]):
             call.keywords[self._signature.context_parameter] = Context.current()
         if self._signature.takes_key:
             call.keywords[KEY_PARAMETER] = idempotency_key
-        if self._is_async:
-            return await call()
-        # Boxed, because trio refuses a coroutine, as from a plain decorator on an async function.
-        [result] = await anyio.to_thread.run_sync(lambda: [call()], abandon_on_cancel=True)
-        return await result if inspect.isawaitable(result) else result
+        return await (call() if self._is_async else in_thread(call))
 
 
 def _delegate(target: Any, input_type: Any, options: ToolOptions) -> Tool:

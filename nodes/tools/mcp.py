@@ -12,8 +12,9 @@ from urllib.parse import urlsplit
 
 from orchestrator import Context
 from orchestrator.errors import InputError, require
-from orchestrator.nodes.models.types import Image, ToolSpec
-from orchestrator.nodes.tools.base import MAX_NAME_LENGTH, Arguments, Tool, ToolResult, legal_name
+from orchestrator.nodes.models.providers import fits_header
+from orchestrator.nodes.models.types import MAX_NAME_LENGTH, Image, ToolSpec, legal_name
+from orchestrator.nodes.tools.base import Arguments, Tool, ToolResult
 from orchestrator.nodes.tools.mcp_link import Connect, Link, McpError, linked
 
 if TYPE_CHECKING:
@@ -98,6 +99,11 @@ class McpServer:
         address = urlsplit(url)
         if address.scheme not in ("http", "https") or not address.hostname:
             raise InputError("an MCP server's URL starts with http:// or https://, then a host")
+        # A key read from a file ends in a line break, and the client's error would quote it.
+        sent = {name: value.strip() for name, value in (headers or {}).items()}
+        for name, value in sent.items():
+            if not fits_header(value):
+                raise InputError(f"the MCP server's header {name!r} holds a stray character")
 
         @asynccontextmanager
         async def connect() -> AsyncIterator[Client]:
@@ -106,7 +112,7 @@ class McpServer:
             from mcp.client.streamable_http import streamable_http_client
 
             # No time-out here: each request has ours.
-            async with httpx2.AsyncClient(headers=headers, timeout=None) as http:
+            async with httpx2.AsyncClient(headers=sent, timeout=None) as http:
                 transport = streamable_http_client(
                     url, http_client=http, max_sse_event_size=_MAX_EVENT_BYTES
                 )

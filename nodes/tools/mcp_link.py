@@ -51,7 +51,7 @@ class Link:
             lost = isinstance(error, ConnectionClosedError | SessionNotFoundError)
             if lost and client is self._client:
                 self.close()
-            raise self._error("failed, and may or may not have acted", error) from error
+            raise self._error("failed, and may or may not have acted", error) from None
 
     def close(self) -> None:
         self._client = None
@@ -66,7 +66,7 @@ class Link:
                 with anyio.fail_after(self._seconds):
                     client: Client = await self._tasks.start(self._hold)
             except Exception as error:
-                raise self._error("could not be reached", error) from error
+                raise self._error("could not be reached", error) from None
             return client
 
     async def _hold(self, task_status: TaskStatus[Client]) -> None:
@@ -89,7 +89,7 @@ class Link:
 
     def _error(self, what: str, error: Exception) -> McpError:
         cause = sole(error)
-        # A URL may hold a key.
+        # A URL may hold a key, which is also why the client's own error is not kept as the cause.
         why = _URL.sub("its URL", describe(cause))
         if isinstance(cause, TimeoutError):
             why = f"no answer within timeout_seconds={self._seconds}"

@@ -12,6 +12,7 @@ from typing import Any
 
 from orchestrator.cli.terminal import json_text
 from orchestrator.errors import InputError
+from orchestrator.files import replacing
 
 JOURNAL, RESULT, TRACE, REPORT = "journal.db", "result.json", "trace.json", "report.html"
 _STANDARD_FIELDS = ("run_id", "trace_id", "flow", "output", "last", "steps")
@@ -87,6 +88,5 @@ class RunFolder:
         return data
 
     def _write(self, name: str, text: str) -> None:
-        partial = self.path / f".{name}.partial"
-        partial.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
-        partial.replace(self.path / name)
+        with replacing(self.path / name) as file:
+            file.write(text + "\n")

@@ -16,7 +16,7 @@ from pydantic_core import from_json
 
 import orchestrator
 from orchestrator.cli.setups import Setup
-from orchestrator.errors import InputError, OrchestratorError, describe
+from orchestrator.errors import InputError, OrchestratorError, describe, problems
 from orchestrator.trail import Trail
 
 
@@ -96,13 +96,9 @@ def convert(value: Any, wanted: Any) -> Any:
             return adapter.validate_python(reading)
         except ValidationError as error:
             errors.append(error)
-    problems = "; ".join(
-        ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
-        for problem in errors[0].errors()[:5]
-    )
     fields = ", ".join(_schema(adapter).get("properties", ()))
     hint = f" (a JSON object with {fields})" if fields else ""
-    raise InputError(f"the input is not a valid {name}{hint}: {problems}")
+    raise InputError(f"the input is not a valid {name}{hint}: {problems(errors[0], most=5)}")
 
 
 def read_text(argument: str) -> str:

@@ -11,6 +11,7 @@ from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.plain import to_plain
 from orchestrator.wording import count as count
 from orchestrator.wording import dollars as dollars
 
@@ -75,8 +76,7 @@ def stdout_to_stderr(wanted: bool = True) -> Iterator[None]:
 
 def json_text(value: Any, *, ascii_only: bool = False) -> str:
     """Plain data as JSON that any parser reads: NaN and infinity become strings."""
-    finite = json.loads(json.dumps(value), parse_constant=str)
-    return json.dumps(finite, indent=2, ensure_ascii=ascii_only)
+    return json.dumps(to_plain(value), indent=2, ensure_ascii=ascii_only)
 
 
 def print_json(value: Any) -> None:

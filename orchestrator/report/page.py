@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-import os
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
@@ -16,8 +15,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from orchestrator import wording
+from orchestrator.files import replacing
 
-StrPath = str | os.PathLike[str]
 HUES = 8
 """How many colours the style sheet has for nodes, speakers and series."""
 MAX_TEXT_CHARACTERS = 100_000
@@ -47,15 +46,8 @@ def write_page(path: Path, kind: str, scripts: Sequence[str], **values: Any) -> 
     )
     template = templates().get_template(f"{kind}.html.jinja")
     pieces = template.generate(policy=Markup(policy), style=style, script=script, **values)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        # Half of a surrogate pair, which a cut reply can hold, becomes its JSON escape.
-        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            file.writelines(pieces)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.writelines(pieces)
     return path
 
 

@@ -13,9 +13,10 @@ from urllib.parse import quote
 import anyio
 
 from orchestrator.errors import InputError
+from orchestrator.files import StrPath
 from orchestrator.report import doings
 from orchestrator.report.graph import Pair, draw
-from orchestrator.report.page import HUES, StrPath, clipped, write_page
+from orchestrator.report.page import HUES, clipped, write_page
 from orchestrator.report.reading import Reader, result_text, value_characters, whole
 from orchestrator.runtime.usage import NO_USAGE
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError
+from orchestrator.files import StrPath
 from orchestrator.report import charts, figures
 from orchestrator.report.figures import Value
-from orchestrator.report.page import HUES, StrPath, as_json, clipped, write_page
+from orchestrator.report.page import HUES, as_json, clipped, write_page
 
 MAX_ITEMS = 50_000
 MAX_UNFINISHED_BEYOND = 5_000

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
@@ -69,6 +70,8 @@ class Supervisor(anyio.AsyncContextManagerMixin, Generic[In, Out]):
             raise InputError(f"a supervisor needs a built flow, not a {type(flow).__name__}")
         if deps is not None and not callable(deps):
             raise InputError("a supervisor's deps= is a function: deps(run_info) gives a run's own")
+        if inspect.isgeneratorfunction(deps):
+            raise InputError("a deps= that yields must be async: write `async def`")
         if not (drain_seconds >= 0 and flush_seconds >= 0):
             raise InputError("drain_seconds= and flush_seconds= must be 0 or more")
         check_count("max_runs", max_runs)

@@ -13,6 +13,7 @@ import anyio
 from pydantic import TypeAdapter
 
 from orchestrator.events import Event
+from orchestrator.plain import to_plain
 
 TAIL_BYTES = 32 * 2**10  # a follower that is further behind reads the journal
 
@@ -26,7 +27,7 @@ def dumps(data: Any) -> str:
     try:
         return _encode(data)
     except ValueError:
-        return _encode(json.loads(json.dumps(data), parse_constant=str))
+        return _encode(to_plain(data))
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,8 @@ def logger(**ids: Any) -> FilteringBoundLogger:
     from structlog import processors
 
     if structlog.is_configured():
-        chain = [_add_trace_ids, *structlog.get_config()["processors"]]
+        # As text, since structlog's own renderers show each frame's variables, keys among them.
+        chain = [_add_trace_ids, processors.format_exc_info, *structlog.get_config()["processors"]]
         log = structlog.wrap_logger(None, chain, logger_factory_args=("orchestrator",))
         return cast("FilteringBoundLogger", log.bind(**ids))
 

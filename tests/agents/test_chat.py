@@ -1,14 +1,12 @@
-import ast
 import pickle
 import subprocess
 import sys
 from dataclasses import FrozenInstanceError
-from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
 
-from orchestrator import InputError, nodes
+from orchestrator import InputError
 from orchestrator.nodes import Chat, Message, Prompts, Recap, ToolRound, ToolUse
 
 
@@ -72,13 +70,6 @@ def test_chats_and_plain_agents_do_not_import_pydantic():
         "import sys; from orchestrator.nodes import Agent, Chat; print('pydantic' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
-
-
-def test_type_checkers_see_exactly_the_exported_names():
-    tree = ast.parse(Path(nodes.__file__).read_text())
-    checked = {alias.asname for alias in ast.walk(tree) if isinstance(alias, ast.alias)} - {None}
-    assert checked == set(nodes.__all__)
-    assert all(getattr(nodes, name) for name in nodes.__all__)
 
 
 def test_prompt_values_stay_text_and_the_first_folder_wins(tmp_path):

@@ -150,3 +150,12 @@ async def test_cancelling_the_run_ends_the_servers_process():
     with anyio.CancelScope() as scope:
         await flow_of(agent).run("task")
     assert_ended(*pids)
+
+
+async def test_a_key_that_ends_in_a_line_break_works_and_a_broken_one_is_not_quoted():
+    with http_server() as url:
+        server = McpServer.http(url, headers={"Authorization": "Bearer hunter2\n"})
+        assert (await Agent("a", ScriptedModel("ok"), tools=[server])("Hi")).last.text == "ok"
+        with pytest.raises(InputError, match="stray character") as refused:
+            McpServer.http(url, headers={"Authorization": "Bearer hunter2\nmore"})
+    assert "hunter2" not in str(refused.value)

@@ -299,3 +299,12 @@ async def test_a_retry_of_the_agent_does_not_repeat_its_tools():
     llm = ScriptedModel([call("pay", amount=5), "", call("pay", amount=5), "Paid."])
     result = await flow_of(node(Agent("a", llm, tools=[pay]), retry=1)).run("task")
     assert (result.output.last.text, paid) == ("Paid.", [5])
+
+
+async def test_a_scripted_call_may_give_its_arguments_as_a_dict():
+    def double(number: int) -> int:
+        return 2 * number
+
+    llm = ScriptedModel([ToolCall("1", "double", {"number": 4}), "Eight."])
+    chat = await Agent("a", llm, tools=[double])("Go")
+    assert chat.last.tool_uses[0].result == "8"

@@ -340,3 +340,36 @@ flow = asking(model("openai:fake@{fake_openai.url}"))
     done = subprocess.run([sys.executable, "-W", warnings, "-c", script], capture_output=True)
     assert (done.returncode, done.stderr.decode()) == (0, "")
     assert len(fake_openai.requests) == count
+
+
+@pytest.mark.parametrize(
+    ("name", "fix"),
+    [
+        ("api_base", "base_url="),
+        ("openai_api_key", "api_key="),
+        ("API_KEY", "api_key="),
+        ("max_new_tokens", "max_tokens="),
+        ("extra_body", "keyword"),
+    ],
+)
+async def test_an_option_under_another_name_is_refused_and_not_sent(fake_openai, name, fix):
+    with pytest.raises(InputError, match=fix) as refused:
+        remote(fake_openai, **{name: KEY})
+    assert KEY not in str(refused.value)
+    with pytest.raises(InputError, match=fix):
+        Agent("a", remote(fake_openai), **{name: KEY})
+    with pytest.raises(InputError, match=fix):
+        await remote(fake_openai).complete("Hi", **{name: KEY})
+    assert not fake_openai.requests
+
+
+@pytest.mark.parametrize("address", ["box:8000/v1", "[::1]:8000", "127.0.0.1/v1", "htp://box/v1"])
+def test_a_mistyped_address_is_not_taken_for_part_of_the_name(fake_openai, address):
+    with pytest.raises(InputError, match="address must look like"):
+        remote(fake_openai, f"openai:fake@{address}")
+
+
+@pytest.mark.parametrize("name", ["@cf/meta/llama", "qwen@q4_k_m", "claude@20240229"])
+def test_a_name_may_hold_an_at_sign(fake_openai, name):
+    made = model(f"openai:{name} @ {fake_openai.url.upper()}")
+    assert (made.name, made.endpoint.host) == (name, "127.0.0.1")
