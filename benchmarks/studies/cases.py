@@ -110,8 +110,9 @@ CASES = {
     "camel-generate": Case(
         generate("ai-society"), TROUPE, ROLE_PLAY, ROLE_PLAY, small=48, concurrency=64, lead_in=2
     ),
+    # When paced, the topics take one wave of calls, the subtopics two and the problems six.
     "camel-math": Case(
-        generate("math"), TROUPE, 2, 2, small=80, concurrency=16, waves=15, lead_in=2
+        generate("math"), TROUPE, 1, 1, small=320, concurrency=16, waves=24, lead_in=1 + 2 + 6
     ),
     # After the role play come both answers at once, then the judge in both orders at once.
     "camel-compare": Case(compare, TROUPE, ROLE_PLAY + 4, ROLE_PLAY + 2, small=40, concurrency=64),
