@@ -157,7 +157,7 @@ class Soak:
         stored = {"journal": self.journal, "run_id": f"r{number}"} if dice.random() < 0.5 else {}
         until = dice.choice([None, None, Seconds(0.05), Tokens(300), Steps(dice.randint(1, 12))])
         ask = None if stored and dice.random() < 0.5 else lambda question: True
-        options = {**stored, "until": until, "ask": ask}
+        options: dict[str, Any] = {**stored, "until": until, "ask": ask}
         outcome = "cancelled"
         with anyio.move_on_after(dice.choice([None, dice.uniform(0, 0.2)])), self.failures():
             if dice.random() < 0.7:

@@ -80,11 +80,11 @@ def barrier(count: int) -> NodeLike:
 
 
 async def runs_at_once(count: int, path: Path | None) -> None:
-    flow, outputs = line(add_one, barrier(count), add_one), {}
+    flow, outputs = line(add_one, barrier(count)), {}
     async with flow.batch(range(count), window=count, journal=path) as items:
         async for item in items:
             outputs[item.index] = item.result and item.result.output
-    expect(outputs == {index: index + 3 for index in range(count)}, "every run's own result")
+    expect(outputs == {index: index + 2 for index in range(count)}, "every run's own result")
 
 
 async def hops(count: int, path: Path | None) -> None:

@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Any, Generic, Self
 
 import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from orchestrator.errors import InputError, RunError
 from orchestrator.runtime.budget import Budget
@@ -116,4 +117,5 @@ class Batch(Generic[Out]):
         else:
             self._places.release()
             return item
+        await checkpoint_if_cancelled()  # so that a cancellation is not taken for the end
         raise error or StopAsyncIteration

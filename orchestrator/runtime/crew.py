@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import anyio
-from anyio.lowlevel import checkpoint
+from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.runtime.activation import CURRENT
@@ -85,6 +85,7 @@ class Crew:
             return False
         if self._error is not None:
             raise self._error
+        await checkpoint_if_cancelled()  # the tasks may have been cancelled before we were
         if self._group.cancel_scope.cancel_called and not self._dismissed:
             # asyncio lets a task end in CancelledError by itself, which cancels its whole group.
             await checkpoint()

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self
 
 import anyio
 import anyio.from_thread
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from orchestrator import events
 from orchestrator.errors import InputError, RunError, describe
@@ -196,5 +197,6 @@ class Stream(Generic[Out]):
     async def __anext__(self) -> events.Event:
         if (event := await self._feed.take()) is not None:
             return event
+        await checkpoint_if_cancelled()  # so that a cancellation is not taken for the end
         error, self._error = self._error, None
         raise error or StopAsyncIteration

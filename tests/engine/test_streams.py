@@ -114,3 +114,21 @@ async def test_a_fatal_error_ends_the_batch_at_once():
         ):
             async for item in items:
                 assert item.index == 2
+
+
+async def test_a_cancellation_is_never_taken_for_the_end_of_a_stream():
+    async def hang(message):
+        await anyio.sleep_forever()
+
+    ended = False
+    with anyio.CancelScope() as scope:
+        async with line(hang).stream(0) as run:
+            scope.cancel()
+            with anyio.CancelScope(shield=True):  # the run sees the cancellation first
+                await anyio.wait_all_tasks_blocked()
+            async for _ in run:
+                pass
+            ended = True
+
+    assert scope.cancelled_caught
+    assert not ended
