@@ -13,17 +13,18 @@ from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from io import BytesIO
 from random import Random
 from time import monotonic
 from typing import TYPE_CHECKING, Protocol, TypeVar
-from urllib.parse import partial, urlsplit
+from urllib.parse import urlsplit
 
 import anyio
 from anyio.lowlevel import current_token
 
 from orchestrator.nodes.models.providers import is_loopback
+from orchestrator.runtime.places import place_in
 
 if TYPE_CHECKING:
     import httpx2
@@ -163,7 +164,7 @@ class _HttpxPool:
     """A client for each connection, since httpx scans all of a client's connections per request."""
 
     def __init__(self) -> None:
-        self._places = anyio.Semaphore(_most_connections(), fast_acquire=True)
+        self._places = anyio.CapacityLimiter(_most_connections())
         self._idle: dict[Target, deque[tuple[httpx2.AsyncClient, float]]] = defaultdict(deque)
 
     async def _take(self, target: Target) -> httpx2.AsyncClient:
@@ -184,7 +185,7 @@ class _HttpxPool:
     ) -> Value:
         import httpx2
 
-        async with self._places:
+        async with place_in(self._places):
             client = await self._take(target)
             try:
                 client.cookies.clear()
