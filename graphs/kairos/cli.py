@@ -119,7 +119,10 @@ def train(
     recipe: Annotated[
         str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped recipe's name.")
     ],
-    out: flags.Out,
+    out: Annotated[
+        Path | None,
+        _option("--out", "DIR", "The folder. Default: studies/kairos-train-RECIPE."),
+    ] = None,
     model: flags.Base = None,
     questions: Annotated[Path | None, _option("--questions", "FILE", _FILE)] = None,
     test_questions: Annotated[
@@ -172,4 +175,6 @@ def train(
         {each.method: {"report_to": "wandb"} for each in read.trainers()} if wandb else {},
     ]
     keys = merged(read.model_dump(), *switches)
-    flags.finish(lambda: course.train(keys, out), as_json=as_json)
+    name = Path(recipe).stem if Path(recipe).is_file() else recipe
+    folder = out or Path("studies", f"kairos-train-{name}")
+    flags.finish(lambda: course.train(keys, folder), as_json=as_json)
