@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from hashlib import sha256
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -45,6 +46,12 @@ class Prompts:
             raise InputError(f"prompt {file}: {error} (it is given {given})") from error
         except UnicodeDecodeError as error:
             raise InputError(f"prompt {file} is not UTF-8 text; save it as UTF-8") from error
+
+    def digest(self) -> str:
+        """Changes when a template does, so that a study can refuse to mix two wordings."""
+        files = (file for folder in self.folders for file in sorted(folder.rglob("*.jinja")))
+        texts = (file.name.encode() + b"\0" + file.read_bytes() for file in files)
+        return sha256(b"\0".join(texts)).hexdigest()[:16]
 
     @cached_property
     def _environment(self) -> Environment:

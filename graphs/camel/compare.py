@@ -110,7 +110,7 @@ def compare_study(
     """
     path = Path(source or _SAMPLES / ("code.csv" if code else "ai-society.csv"))
     settings, judge = dict(settings or {}), judge or llm
-    Settings(**settings)
+    wording = Settings(**settings).wording()
 
     def begin(given: Conversation | TaskRow) -> RolePlay:
         if isinstance(given, Conversation):
@@ -139,7 +139,13 @@ def compare_study(
         report = win_rates.report(results, votes, sampled=len(chosen), total=total)
         return replace(report, notes=[*report.notes, *_uneven(played_by(path), llm["spec"])])
 
-    stored = {"model": dict(llm), "judge": dict(judge), "code": code, **settings}
+    stored = {
+        "model": dict(llm),
+        "judge": dict(judge),
+        "code": code,
+        "prompts": wording,
+        **settings,
+    }
     return Study("camel compare", conduct, settings=stored, label=path.absolute().name)
 
 

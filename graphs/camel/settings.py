@@ -82,3 +82,7 @@ class Settings:
     def prompts(self) -> Prompts:
         """The templates, with those of `prompts_folder` first."""
         return Prompts(self.prompts_folder, _PROMPTS_FOLDER) if self.prompts_folder else PROMPTS
+
+    def wording(self) -> str | None:
+        """What a study stores of the templates in `prompts_folder`, to notice an edit."""
+        return Prompts(self.prompts_folder).digest() if self.prompts_folder else None

@@ -87,7 +87,7 @@ def generate_study(
     if dataset in ("math", "science"):
         subjects = subjects or (["math"] if dataset == "math" else list(SCIENCES))
     chosen = {"specifier_temperature": DATASET_SPECIFIER_TEMPERATURE, **(settings or {})}
-    Settings(**chosen)
+    wording = Settings(**chosen).wording()
     size = grid or GRIDS[dataset]
 
     async def conduct(run: StudyRun) -> Report:
@@ -108,6 +108,7 @@ def generate_study(
         "model": dict(llm),
         "grid": list(size),
         "lists": given,
+        "prompts": wording,
     }
     stored |= {"subjects": subjects} if subjects else chosen
     return Study("camel generate", conduct, settings=stored, label=dataset)

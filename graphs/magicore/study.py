@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from orchestrator.graphs.magicore.report import Findings, attempt_of
 from orchestrator.graphs.magicore.settings import MAX_SAMPLES, Settings
 from orchestrator.graphs.magicore.state import Solved
 from orchestrator.graphs.study import Item, Recipe, Report, Results, Study, StudyRun, write_json
+from orchestrator.nodes import Prompts
 from orchestrator.nodes.answers import AnswerKind
 
 CALIBRATION_QUESTIONS = 32
@@ -66,7 +66,7 @@ def eval_study(
     stated = {
         **cast,
         **{name: value for name, value in asdict(settings).items() if name != "seed"},
-        "prompts": settings.prompts and _digest_of_prompts(Path(settings.prompts)),
+        "prompts": settings.prompts and Prompts(settings.prompts).digest(),
         "kind": kind,
         "calibration": saved and asdict(saved),
         "calibrate_from": calibrate_from,
@@ -163,8 +163,3 @@ def _record(item: Item, result: Result[Solved]) -> dict[str, Any]:
         "methods": methods,
         "attempt": attempt,
     }
-
-
-def _digest_of_prompts(folder: Path) -> str:
-    texts = (path.name.encode() + path.read_bytes() for path in sorted(folder.glob("*.jinja")))
-    return hashlib.sha256(b"\0".join(texts)).hexdigest()[:16]

@@ -42,6 +42,7 @@ from orchestrator.graphs.study import (
     write_csv,
     write_jsonl,
 )
+from orchestrator.nodes import Prompts
 
 File = str | PathLike[str]
 Subset = Literal["cooperative", "competitive", "hard"]
@@ -257,11 +258,10 @@ def _tasks(known: Profiles, sample: int | None, subset: Subset | None, seed: int
 def _settings(staff: Staff, known: Profiles) -> dict[str, Any]:
     """What changes answers, with files by their content."""
     records = [*known.characters.values(), *known.scenarios.values()]
-    templates = sorted(Path(staff.prompts).glob("*.jinja")) if staff.prompts else []
     return {
         **staff.model_dump(mode="json", exclude={"dimensions", "prompts"}),
         "dimensions": _digest(one.model_dump_json() for one in staff.dimensions),
-        "prompts": _digest(file.read_bytes().hex() for file in templates),
+        "prompts": Prompts(staff.prompts).digest() if staff.prompts else None,
         "profiles": _digest(sorted(one.model_dump_json(exclude_defaults=True) for one in records)),
     }
 

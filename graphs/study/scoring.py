@@ -15,7 +15,6 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-import anyio.to_thread
 from pydantic import BaseModel
 
 from orchestrator.errors import InputError
@@ -24,6 +23,8 @@ from orchestrator.graphs.study.manifest import digest
 from orchestrator.graphs.study.reading.source import brief
 from orchestrator.graphs.study.report import Format
 from orchestrator.graphs.study.results import Item, Results
+from orchestrator.runtime.signature import is_async
+from orchestrator.runtime.threads import in_thread
 
 Scores = dict[str, float | bool | None]
 
@@ -57,12 +58,7 @@ class Scorer:
         if self.row_model and isinstance(row, dict):
             row = self.row_model.model_validate(row)
         call = partial(self._function, *((output, row) if self._output_first else (row, output)))
-        if inspect.iscoroutinefunction(self._function):
-            given = call()
-        else:
-            given = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
-        if inspect.isawaitable(given):
-            given = await given
+        given = await (call() if is_async(self._function) else in_thread(call))
         if isinstance(given, BaseModel):
             given = given.model_dump()
         named = given if isinstance(given, Mapping) else {"score": given}

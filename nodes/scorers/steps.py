@@ -4,6 +4,8 @@ import re
 from bisect import bisect_right
 from itertools import pairwise
 
+from orchestrator.nodes.models.wire import split_thinking
+
 SPLITTER_VERSION = 1
 """Saved calibrations name it: another way to split gives other process scores."""
 
@@ -19,9 +21,7 @@ def split_steps(text: str) -> tuple[str, ...]:
     Cuts before each `Step N` line if there are two or more, else at blank lines, else at line
     ends; never inside display mathematics, a LaTeX environment or a code fence.
     """
-    text = text.replace("\r\n", "\n").replace("\r", "\n").strip()
-    if text.startswith("<think>"):
-        text = text.partition("</think>")[2].strip()
+    text, _ = split_thinking(text.replace("\r\n", "\n").replace("\r", "\n").strip())
     bounds = _block_bounds(text)
 
     def outside_blocks(pattern: re.Pattern[str]) -> list[int]:

@@ -13,6 +13,7 @@ import anyio.to_thread
 from orchestrator.flow import Flow
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.store import RunInfo, Store
+from orchestrator.runtime.places import place_in
 from orchestrator.runtime.run import Run
 from orchestrator.service import reading
 from orchestrator.service.reading import Mark, Outcome, Page
@@ -33,14 +34,14 @@ class Lookout:
 
     def __init__(self, flow: Flow[Any, Any], journal: Journal) -> None:
         self._flow, self._worker = flow, journal.worker
-        self._reads = anyio.Semaphore(READS_AT_ONCE, fast_acquire=True)
+        self._reads = anyio.CapacityLimiter(READS_AT_ONCE)
         self._waiting: dict[int, dict[Mark, _Waiters]] = {}
         self.tails: dict[str, Tail] = {}
         """Of the runs that this process is running."""
         self.closed = False
 
     async def _read(self, query: Callable[[Store], T]) -> T:
-        async with self._reads:
+        async with place_in(self._reads):
             return await self._worker.call(query)
 
     async def info(self, run_id: str) -> RunInfo:

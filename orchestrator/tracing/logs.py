@@ -8,7 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
-    from structlog.typing import EventDict, FilteringBoundLogger
+    from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
 
 def logger(**ids: Any) -> FilteringBoundLogger:
@@ -20,6 +20,7 @@ def logger(**ids: Any) -> FilteringBoundLogger:
     import structlog
     from structlog import processors
 
+    chain: list[Processor]
     if structlog.is_configured():
         # As text, since structlog's own renderers show each frame's variables, keys among them.
         chain = [_add_trace_ids, processors.format_exc_info, *structlog.get_config()["processors"]]

@@ -1,7 +1,6 @@
 import json
 from itertools import count
 
-from orchestrator import END, START, Graph
 from orchestrator.nodes import ToolCall
 
 _ids = count()
@@ -10,12 +9,6 @@ _ids = count()
 def call(name, /, **arguments):
     """A tool call with a fresh id, as a real model gives."""
     return ToolCall(f"id{next(_ids)}", name, json.dumps(arguments))
-
-
-def flow_of(*nodes):
-    g = Graph("test")
-    g.path(START, *nodes, END)
-    return g.build()
 
 
 def calls_then_echo(*calls):

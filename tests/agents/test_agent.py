@@ -19,7 +19,8 @@ from orchestrator.nodes import (
     to_turns,
 )
 from orchestrator.nodes.testing import ScriptedModel
-from tests.agents.helpers import call, flow_of
+from tests.agents.helpers import call
+from tests.support.graphs import line
 
 pytestmark = pytest.mark.anyio
 
@@ -84,7 +85,7 @@ async def test_instructions_may_be_async_and_read_ctx():
         return f"Serve {ctx.deps} on {chat.task}."
 
     llm = ScriptedModel("ok")
-    await flow_of(Agent("a", llm, instructions)).run("tides", deps="Ada")
+    await line(Agent("a", llm, instructions)).run("tides", deps="Ada")
     assert prompt(llm)[0] == ("system", "Serve Ada on tides.")
 
 
@@ -108,11 +109,11 @@ async def test_a_stop_phrase_in_the_task_does_not_end_the_run():
 async def test_a_flawed_reply_raises_or_is_kept_with_its_flag(flag, options):
     llm = ScriptedModel(lambda turns: FLAWED[flag])
     with pytest.raises(RunError) as caught:
-        await flow_of(Agent("a", llm, **options)).run("task")
+        await line(Agent("a", llm, **options)).run("task")
     assert caught.value.__cause__.flag == flag
     assert len(llm.requests) == 1
 
-    kept = (await flow_of(Agent("a", llm, keep_flagged=True, **options)).run("task")).output.last
+    kept = (await line(Agent("a", llm, keep_flagged=True, **options)).run("task")).output.last
     assert (kept.flag, kept.text, kept.data) == (flag, FLAWED[flag].text, None)
 
 
@@ -130,7 +131,7 @@ async def test_the_tool_calls_of_a_cut_reply_do_not_run():
 
 async def test_a_retry_asks_again_after_a_flawed_reply():
     agent = Agent("a", ScriptedModel(["", "an answer"]))
-    result = await flow_of(node(agent, retry=1)).run("task")
+    result = await line(node(agent, retry=1)).run("task")
     assert (result.output.last.text, result.usage.calls) == ("an answer", 2)
 
 
@@ -208,14 +209,14 @@ async def test_a_person_is_shown_what_they_missed_and_may_see():
         return "APPROVED"
 
     chat = Chat("old").say("ed", "mine").say("a", "hidden", to="b").say("a", "new draft")
-    result = await flow_of(Human("ed", "Well?")).run(chat, ask=ask)
+    result = await line(Human("ed", "Well?")).run(chat, ask=ask)
     assert result.output == chat.say("ed", "APPROVED")
     assert asked[0].prompt == "a: new draft\n\nWell?"
 
 
 async def test_a_stream_withdraws_output_that_was_invalid():
     llm, shown = ScriptedModel(["not JSON at all", {"value": 7}]), ""
-    async with flow_of(Agent("a", llm, output=Score)).stream("task") as run:
+    async with line(Agent("a", llm, output=Score)).stream("task") as run:
         async for event in run:
             if isinstance(event, TextDelta):
                 shown = event.text if event.restart else shown + event.text

@@ -9,12 +9,8 @@ from orchestrator.errors import AnswerError
 from orchestrator.nodes import Agent, Approval, Chat, Human, Image, Summary, recall, tool
 from orchestrator.nodes.models import ModelError
 from orchestrator.nodes.testing import ScriptedModel
-from tests.agents.helpers import (
-    assert_calls_are_answered,
-    call,
-    calls_then_echo,
-    flow_of,
-)
+from tests.agents.helpers import assert_calls_are_answered, call, calls_then_echo
+from tests.support.graphs import line
 
 pytestmark = pytest.mark.anyio
 
@@ -74,13 +70,13 @@ async def test_resume_repeats_no_model_or_tool_call(journal, fails_at):
     script = [[call("look", n=1), call("look", n=1), call("look", n=2)], call("look", n=3)]
     script += ["prose", "{}", TRIP]
     llm = ScriptedModel([*script[:fails_at], ModelError("down"), *script[fails_at:]])
-    flow = flow_of(Agent("a", llm, tools=[look], output=Trip))
+    flow = line(Agent("a", llm, tools=[look], output=Trip))
     with pytest.raises(RunError):
         await flow.run("task", journal=journal, run_id="r")
     result = await flow.resume("r", journal=journal)
     assert (result.output.last.data, len(llm.requests), sorted(ran)) == (TRIP, 6, [1, 1, 2, 3])
 
-    again = flow_of(Agent("a", offline(), tools=[look], output=Trip))
+    again = line(Agent("a", offline(), tools=[look], output=Trip))
     assert (await again.replay("r", journal=journal)).output == result.output
     assert len(ran) == 4
 
@@ -103,7 +99,7 @@ async def test_a_cancelled_call_runs_again_with_its_key_and_its_siblings_do_not(
 
     calls = [call("slow"), call("quick"), call("quick", bad=1), call("marker")]
     llm = ScriptedModel([calls, "done"])
-    flow = flow_of(Agent("a", llm, tools=[quick, slow, marker], max_parallel_tools=2))
+    flow = line(Agent("a", llm, tools=[quick, slow, marker], max_parallel_tools=2))
     with anyio.CancelScope() as scope:
         await flow.run("task", journal=journal, run_id="r")
     result = await flow.resume("r", journal=journal)
@@ -120,7 +116,7 @@ async def test_everything_in_a_chat_comes_back_from_the_journal(journal):
 
     def build(llm):
         memory = Summary(keep=1, every=1)
-        return flow_of(Agent("a", llm, tools=[photo], output=Trip, memory=memory, to="b"))
+        return line(Agent("a", llm, tools=[photo], output=Trip, memory=memory, to="b"))
 
     chat = Chat("task", images=[image]).say("b", "cut", flag="length").say("b", "go")
     first = await build(ScriptedModel(["notes", call("photo"), TRIP])).run(
@@ -134,7 +130,7 @@ async def test_everything_in_a_chat_comes_back_from_the_journal(journal):
 
 @pytest.mark.parametrize(("options", "bad"), [({}, ""), ({"output": Trip, "repairs": 0}, "{}")])
 async def test_resume_asks_again_for_a_rejected_reply(journal, options, bad):
-    flow = flow_of(Agent("a", ScriptedModel([bad, TRIP]), **options))
+    flow = line(Agent("a", ScriptedModel([bad, TRIP]), **options))
     with pytest.raises(RunError):
         await flow.run("task", journal=journal, run_id="r")
     result = await flow.resume("r", journal=journal)
@@ -155,7 +151,7 @@ async def test_resume_asks_again_for_a_rejected_reply(journal, options, bad):
 )
 async def test_a_person_accepts_edits_or_rejects(journal, refund, refunds, answer, ran, told):
     agent = clerk(refund, 10)
-    flow = flow_of(agent)
+    flow = line(agent)
     [question] = (await flow.run("task", journal=journal, run_id="r")).stop.questions
     assert question.payload["arguments"] == {"amount": 10, "currency": "EUR"}
     assert refunds == []
@@ -166,7 +162,7 @@ async def test_a_person_accepts_edits_or_rejects(journal, refund, refunds, answe
 
 
 async def test_an_unusable_answer_runs_nothing_and_can_be_corrected(journal, refund, refunds):
-    flow = flow_of(clerk(refund, 10))
+    flow = line(clerk(refund, 10))
     [question] = (await flow.run("task", journal=journal, run_id="r")).stop.questions
     for unclear in ["maybe", "yes: but only half", "", 1, {}]:
         with pytest.raises(AnswerError):
@@ -194,7 +190,7 @@ async def test_identical_calls_approved_out_of_order_replay_in_order(journal):
         return "yes"
 
     llm = ScriptedModel(calls_then_echo(call("pay"), call("pay")))
-    flow = flow_of(Agent("a", llm, tools=[tool(pay, approve=True)]))
+    flow = line(Agent("a", llm, tools=[tool(pay, approve=True)]))
     result = await flow.run("task", journal=journal, run_id="r", ask=ask)
     assert (await flow.replay("r", journal=journal)).output == result.output
 
@@ -204,7 +200,7 @@ async def test_approval_pauses_through_retries_and_error_handling(journal, refun
     inner = clerk(refund, 10)
     boss = Agent("boss", ScriptedModel(calls_then_echo(call("clerk", task="pay"))), tools=[inner])
     guarded = node(boss, retry=Retry(3), fallback=lambda message, error: handled.append(error))
-    flow = flow_of(each(guarded, errors="collect"))
+    flow = line(each(guarded, errors="collect"))
     paused = await flow.run(["task"], journal=journal, run_id="r")
     assert (paused.stop.kind, paused.usage.calls) == ("suspended", 2)
 
@@ -218,7 +214,7 @@ async def test_approval_pauses_through_retries_and_error_handling(journal, refun
 
 
 async def test_parallel_approvals_each_get_their_own_answer(journal, refund, refunds):
-    flow = flow_of(clerk(refund, 1, 2, 2, 3))
+    flow = line(clerk(refund, 1, 2, 2, 3))
     result = await flow.run("task", journal=journal, run_id="r")
     assert len({question.id for question in result.stop.questions}) == 4
     questions = sorted(result.stop.questions, key=lambda q: -q.payload["arguments"]["amount"])
@@ -228,16 +224,14 @@ async def test_parallel_approvals_each_get_their_own_answer(journal, refund, ref
 
 
 async def test_after_edited_prompts_only_the_arguments_shown_can_run(journal, refund, refunds):
-    [shown] = (
-        await flow_of(clerk(refund, 10)).run("t", journal=journal, run_id="r")
-    ).stop.questions
+    [shown] = (await line(clerk(refund, 10)).run("t", journal=journal, run_id="r")).stop.questions
 
-    greedy = flow_of(clerk(refund, 999, instructions="Be generous."))
+    greedy = line(clerk(refund, 999, instructions="Be generous."))
     result = await greedy.resume("r", journal=journal, answers={shown.id: "yes"})
     [question] = result.stop.questions
     assert (question.payload["arguments"]["amount"], refunds) == (999, [])
 
-    polite = flow_of(clerk(refund, 10, instructions="Be polite."))
+    polite = line(clerk(refund, 10, instructions="Be polite."))
     assert (await polite.resume("r", journal=journal)).output.last.text == "refunded 10"
     assert refunds == [(10, "EUR")]
 
@@ -245,11 +239,11 @@ async def test_after_edited_prompts_only_the_arguments_shown_can_run(journal, re
 async def test_a_tool_that_ran_does_not_run_again_after_edited_prompts(journal, refund, refunds):
     llm = ScriptedModel([call("refund", amount=10), ModelError("down")])
     with pytest.raises(RunError):
-        await flow_of(Agent("clerk", llm, tools=[refund])).run(
+        await line(Agent("clerk", llm, tools=[refund])).run(
             "task", journal=journal, run_id="r", ask=lambda question: "yes"
         )
     later = ScriptedModel([call("look"), [call("look"), call("refund", amount=10)], "Done."])
-    edited = flow_of(Agent("clerk", later, "Look first.", tools=[refund]))
+    edited = line(Agent("clerk", later, "Look first.", tools=[refund]))
     result = await edited.resume("r", journal=journal)
     assert (result.output.last.tool_uses[-1].result, refunds) == ("refunded 10", [(10, "EUR")])
 
@@ -260,7 +254,7 @@ async def test_approval_can_depend_on_the_validated_arguments(refund, refunds):
 
     llm = ScriptedModel(calls_then_echo(call("pay", amount="5"), call("pay", amount="500")))
     agent = Agent("a", llm, tools=[tool(pay, approve=lambda given: given["amount"] > 50)])
-    result = await flow_of(agent).run("task", ask=lambda question: False)
+    result = await line(agent).run("task", ask=lambda question: False)
     assert [use.failed for use in result.output.last.tool_uses] == [False, True]
 
 
@@ -270,14 +264,14 @@ async def test_with_nobody_to_ask_a_marked_tool_does_not_run(refund, refunds):
     )
     for agent in (clerk(refund, 10), boss):
         with pytest.raises(RunError, match="ask="):
-            await flow_of(agent).run("task")
+            await line(agent).run("task")
     with pytest.raises(InputError, match="in a flow"):
         await clerk(refund, 10)("task")
     assert refunds == []
 
 
 async def test_a_person_answers_later_with_typed_data(journal):
-    flow = flow_of(Agent("a", ScriptedModel(["Where to?"])), Human("ada", output=Trip))
+    flow = line(Agent("a", ScriptedModel(["Where to?"])), Human("ada", output=Trip))
     [question] = (await flow.run("task", journal=journal, run_id="r")).stop.questions
     answers = {question.id: TRIP.model_dump(mode="json")}
     result = await flow.resume("r", journal=journal, answers=answers)
@@ -285,7 +279,7 @@ async def test_a_person_answers_later_with_typed_data(journal):
 
 
 async def test_recall_continues_each_conversation_apart(journal):
-    flow = flow_of(recall, flow_of(recall, Agent("bot", ScriptedModel(lambda t: str(len(t))))))
+    flow = line(recall, line(recall, Agent("bot", ScriptedModel(lambda t: str(len(t))))))
     for text, conversation in [("one", "c1"), ("other", "c2"), ("one", "c1")]:
         result = await flow.run(text, journal=journal, conversation=conversation)
     assert [message.text for message in result.output] == ["one", "1", "one", "3"]
@@ -293,9 +287,9 @@ async def test_recall_continues_each_conversation_apart(journal):
 
 async def test_a_flow_used_as_a_tool_does_not_recall_the_callers_conversation(journal):
     expert = ScriptedModel("advice")
-    inner = tool(flow_of(recall, Agent("expert", expert)), name="consult")
+    inner = tool(line(recall, Agent("expert", expert)), name="consult")
     llm = ScriptedModel(calls_then_echo(call("consult", task="a question")))
-    flow = flow_of(recall, Agent("bot", llm, tools=[inner]))
+    flow = line(recall, Agent("bot", llm, tools=[inner]))
     for text in ["my secret", "more"]:
         await flow.run(text, journal=journal, conversation="c")
     assert [request.text for request in expert.requests] == ["a question"] * 2
@@ -309,7 +303,7 @@ async def test_a_result_that_is_no_valid_text_is_escaped(journal):
         return [files()]
 
     llm = ScriptedModel(calls_then_echo(call("files"), call("listing")))
-    result = await flow_of(Agent("a", llm, tools=[files, listing])).run("task", journal=journal)
+    result = await line(Agent("a", llm, tools=[files, listing])).run("task", journal=journal)
     assert result.output.last.text.count(r"caf\udce9.txt") == 2
 
 
@@ -321,8 +315,8 @@ async def test_raising_max_rounds_lets_a_stopped_loop_go_on(journal):
 
     llm = ScriptedModel([call("step"), call("step"), call("step"), "done"])
     with pytest.raises(RunError, match="max_rounds=2"):
-        await flow_of(Agent("a", llm, tools=[step], max_rounds=2)).run(
+        await line(Agent("a", llm, tools=[step], max_rounds=2)).run(
             "task", journal=journal, run_id="r"
         )
-    result = await flow_of(Agent("a", llm, tools=[step])).resume("r", journal=journal)
+    result = await line(Agent("a", llm, tools=[step])).resume("r", journal=journal)
     assert (result.output.last.text, len(ran)) == ("done", 3)

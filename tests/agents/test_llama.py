@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from orchestrator import RunError
 from orchestrator.events import TextDelta
 from orchestrator.nodes import Agent, model
-from tests.agents.helpers import flow_of
+from tests.support.graphs import line
 
 pytestmark = [pytest.mark.anyio, pytest.mark.service]
 
@@ -34,7 +34,7 @@ def get_weather(city: str) -> str:
 
 
 async def test_a_tool_is_called_and_the_answer_streams(llm):
-    flow = flow_of(Agent("a", llm, tools=[get_weather]))
+    flow = line(Agent("a", llm, tools=[get_weather]))
     async with flow.stream("What is the weather in Paris?") as run:
         pieces = [event.text async for event in run if isinstance(event, TextDelta)]
     said = run.result.output.last
@@ -49,10 +49,10 @@ async def test_output_is_typed_with_and_without_tools(llm):
         ([], "Paris has 17 degrees."),
         ([get_weather], "What is the weather in Paris?"),
     ]:
-        result = await flow_of(Agent("a", llm, tools=tools, output=Weather)).run(task)
+        result = await line(Agent("a", llm, tools=tools, output=Weather)).run(task)
         assert isinstance(result.output.last.data, Weather)
 
 
 async def test_a_reply_that_the_server_cuts_is_no_answer(llm):
     with pytest.raises(RunError, match="cut off"):
-        await flow_of(Agent("a", llm, max_tokens=3)).run("Tell me a long story.")
+        await line(Agent("a", llm, max_tokens=3)).run("Tell me a long story.")

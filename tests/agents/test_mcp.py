@@ -11,7 +11,8 @@ import pytest
 from orchestrator import InputError, RunError, each
 from orchestrator.nodes import Agent, McpError, McpServer, tool
 from orchestrator.nodes.testing import ScriptedModel
-from tests.agents.helpers import call, calls_then_echo, flow_of
+from tests.agents.helpers import call, calls_then_echo
+from tests.support.graphs import line
 from tests.support.services import free_port
 
 pytest.importorskip("mcp")
@@ -41,7 +42,7 @@ def url():
 
 async def uses_of(tools, *calls):
     agent = Agent("a", ScriptedModel([*calls, "done"]), tools=tools)
-    return (await flow_of(agent).run("task")).output.last.tool_uses
+    return (await line(agent).run("task")).output.last.tool_uses
 
 
 def assert_ended(pid):
@@ -72,7 +73,7 @@ async def test_a_servers_tools_are_called(transport, url):
 async def test_an_open_server_is_shared_and_comes_back_after_a_crash():
     async with McpServer.stdio(sys.executable, SERVER) as server:
         agent = Agent("a", ScriptedModel(calls_then_echo(call("pid"))), tools=[server])
-        chats = (await flow_of(each(agent)).run(["task"] * 10)).output
+        chats = (await line(each(agent)).run(["task"] * 10)).output
         [first] = {chat.last.text for chat in chats}
         crashed, second = await uses_of([server], call("crash"), call("pid"))
         assert crashed.failed
@@ -100,7 +101,7 @@ async def test_an_http_server_that_dies_gives_errors_to_the_model():
 async def test_approval_suspends_and_replay_needs_no_server(url, tmp_path):
     def build(address):
         server = McpServer.http(address, only=["add", "pid"], approve=["add"])
-        return flow_of(Agent("a", llm, tools=[server]))
+        return line(Agent("a", llm, tools=[server]))
 
     llm = ScriptedModel(calls_then_echo(call("add", a=1, b=2)))
     journal = str(tmp_path / "runs.db")
@@ -148,7 +149,7 @@ async def test_cancelling_the_run_ends_the_servers_process():
 
     agent = Agent("a", ScriptedModel(script), tools=[McpServer.stdio(sys.executable, SERVER)])
     with anyio.CancelScope() as scope:
-        await flow_of(agent).run("task")
+        await line(agent).run("task")
     assert_ended(*pids)
 
 

@@ -22,7 +22,8 @@ from orchestrator.nodes import (
 )
 from orchestrator.nodes.models import AuthError
 from orchestrator.nodes.testing import ScriptedModel
-from tests.agents.helpers import assert_calls_are_answered, call, calls_then_echo, flow_of
+from tests.agents.helpers import assert_calls_are_answered, call, calls_then_echo
+from tests.support.graphs import line
 
 pytestmark = pytest.mark.anyio
 
@@ -59,7 +60,7 @@ async def add(a: int, b: int) -> int:
 
 async def uses_of(tools, *calls, **options):
     llm = ScriptedModel([list(calls), "done"])
-    result = await flow_of(Agent("a", llm, tools=tools, **options)).run("task", deps="the deps")
+    result = await line(Agent("a", llm, tools=tools, **options)).run("task", deps="the deps")
     assert_calls_are_answered(llm.requests[-1].turns)
     return result.output.last.tool_uses
 
@@ -187,7 +188,7 @@ async def test_cancelling_the_run_cancels_its_tools():
 
     llm = ScriptedModel([call("hang"), "never"])
     with anyio.CancelScope() as scope:
-        await flow_of(Agent("a", llm, tools=[hang])).run("task")
+        await line(Agent("a", llm, tools=[hang])).run("task")
     assert (scope.cancelled_caught, ended, len(llm.requests)) == (True, [True], 1)
 
 
@@ -222,9 +223,7 @@ async def test_a_tool_that_keeps_failing_is_stopped_with_the_work_kept():
         raise OSError("down")
 
     llm = ScriptedModel(lambda turns: call("broken"))
-    flow = flow_of(
-        Agent("a", ScriptedModel("draft")), Agent("b", llm, tools=[broken], max_rounds=3)
-    )
+    flow = line(Agent("a", ScriptedModel("draft")), Agent("b", llm, tools=[broken], max_rounds=3))
     with pytest.raises(RunError, match=r"'b'.*max_rounds=3.*broken, which failed") as caught:
         await flow.run("task")
     assert isinstance(caught.value.__cause__, ToolLoopError)
@@ -266,11 +265,11 @@ async def test_an_agent_and_a_flow_are_tools_that_share_the_runs_usage():
         return seat.row
 
     expert = Agent("the expert", ScriptedModel(lambda t: t[-1].text.upper()), description="Shouts.")
-    seats = tool(flow_of(row_of), name="seats", input=Seat)
+    seats = tool(line(row_of), name="seats", input=Seat)
     llm = ScriptedModel(
         calls_then_echo(call("the_expert", task="hi"), call("seats", task={"row": 3}))
     )
-    result = await flow_of(Agent("boss", llm, tools=[expert, seats])).run("task")
+    result = await line(Agent("boss", llm, tools=[expert, seats])).run("task")
     assert (result.output.last.text, result.usage.calls) == ("HI | 3", 3)
     assert llm.requests[0].tools[0].description == "Shouts."
 
@@ -278,7 +277,7 @@ async def test_an_agent_and_a_flow_are_tools_that_share_the_runs_usage():
 async def test_a_budget_spent_inside_a_tool_stops_the_run_and_is_no_tool_error():
     inner = group_chat([Agent("x", ScriptedModel("more"))], rounds=9, done=Says("NEVER"))
     llm = ScriptedModel(calls_then_echo(call("group_chat", task="talk")))
-    result = await flow_of(Agent("boss", llm, tools=[inner])).run("task", until=Calls(3))
+    result = await line(Agent("boss", llm, tools=[inner])).run("task", until=Calls(3))
     assert (result.stop.kind, result.usage.calls, len(llm.requests)) == ("stopped", 3, 1)
 
 
@@ -286,7 +285,7 @@ async def test_a_bad_key_inside_a_tool_fails_the_run():
     expert = Agent("expert", ScriptedModel([AuthError("the key is wrong")]))
     llm = ScriptedModel(calls_then_echo(call("expert", task="hi")))
     with pytest.raises(RunError, match="the key is wrong"):
-        await flow_of(Agent("boss", llm, tools=[expert])).run("task")
+        await line(Agent("boss", llm, tools=[expert])).run("task")
     assert len(llm.requests) == 1
 
 
@@ -297,7 +296,7 @@ async def test_a_retry_of_the_agent_does_not_repeat_its_tools():
         paid.append(amount)
 
     llm = ScriptedModel([call("pay", amount=5), "", call("pay", amount=5), "Paid."])
-    result = await flow_of(node(Agent("a", llm, tools=[pay]), retry=1)).run("task")
+    result = await line(node(Agent("a", llm, tools=[pay]), retry=1)).run("task")
     assert (result.output.last.text, paid) == ("Paid.", [5])
 
 

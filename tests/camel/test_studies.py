@@ -211,3 +211,21 @@ def test_a_spent_budget_leaves_a_set_that_a_larger_one_finishes(generate, server
     stopped = generate("ai-society", "--grid", "1x2x2", "--max-calls", 12)
     assert stopped.code == 1 and stopped.json["stopped"] and len(server.requests) <= 12
     assert generate("ai-society", "--grid", "1x2x2").json["done"] == 4
+
+
+@pytest.mark.parametrize(
+    "study",
+    [
+        ("generate", "ai-society", "--grid", "1x1x1"),
+        ("generate", "math", "--grid", "1x1x1"),
+        ("compare", "--limit", 1),
+    ],
+)
+def test_a_study_is_not_resumed_with_edited_prompts(command, study):
+    Path("own").mkdir()
+    Path("own/note.jinja").write_text("Be brief.")
+    args = ("camel", *study, "--prompts", "own", "--out", "set")
+    assert command(*args).code == command(*args).code == 0
+    Path("own/note.jinja").write_text("Be thorough.")
+    refused = command(*args)
+    assert refused.code == 2 and "prompts" in refused.err

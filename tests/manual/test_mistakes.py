@@ -18,16 +18,11 @@ from orchestrator import (
 from orchestrator.graphs.study import evaluate_sync
 from orchestrator.nodes import Agent, handoffs
 from orchestrator.nodes.testing import ScriptedModel
+from tests.support.graphs import line
 
 
 class State(BaseModel):
     count: int = 0
-
-
-def line(*nodes):
-    g = Graph("line")
-    g.path(START, *nodes, END)
-    return g.build()
 
 
 def echo(message):

@@ -1,5 +1,5 @@
-from orchestrator import END, START, Graph
 from orchestrator.nodes.models import ToolSpec, model
+from tests.support.graphs import line
 
 KEY = "sk-test-0123456789abcdef"
 WEATHER = ToolSpec(
@@ -13,19 +13,13 @@ def remote(server, spec="openai:fake", **options):
     return model(spec, **{"base_url": server.url, "api_key": KEY, **options})
 
 
-def flow_of(body):
-    g = Graph("test")
-    g.path(START, body, END)
-    return g.build()
-
-
 def asking(llm, **options):
     """A flow that sends its message to `llm`, and gives the reply."""
 
     async def ask(prompt):
         return await llm.complete(prompt, **options)
 
-    return flow_of(ask)
+    return line(ask)
 
 
 class Pieces(list):

@@ -21,8 +21,9 @@ from orchestrator.nodes.models import (
     Turn,
     model,
 )
-from tests.models.helpers import KEY, WEATHER, Pieces, asking, flow_of, remote
+from tests.models.helpers import KEY, WEATHER, Pieces, asking, remote
 from tests.support.fake_openai import FakeOpenAI, Raw, Say, error
+from tests.support.graphs import line
 
 pytestmark = pytest.mark.anyio
 both_apis = pytest.mark.parametrize("spec", ["openai:fake", "openai-responses:fake"])
@@ -231,7 +232,7 @@ async def test_an_agent_runs_a_tool_through_the_responses_api(fake_openai):
 
     fake_openai.script(Say(tool_calls=[("get_weather", {"city": "Oslo"})]), "Wet.")
     agent = Agent("guide", remote(fake_openai, api="responses"), tools=[get_weather])
-    assert (await flow_of(agent).run("Weather?")).output.last.text == "Wet."
+    assert (await line(agent).run("Weather?")).output.last.text == "Wet."
     reasoning, _, result = fake_openai.requests[1]["input"][-3:]
     assert (reasoning["encrypted_content"], result["output"]) == ("sealed", "rain in Oslo")
 

@@ -9,8 +9,9 @@ import pytest
 from orchestrator import Calls, Cost, RunError, Tokens, each, node
 from orchestrator.nodes.models import Reply, model
 from orchestrator.nodes.testing import ScriptedModel
-from tests.models.helpers import KEY, WEATHER, asking, flow_of, remote
+from tests.models.helpers import KEY, WEATHER, asking, remote
 from tests.support.fake_openai import Fault, Raw, Say, error, prompt_text
+from tests.support.graphs import line
 
 pytestmark = pytest.mark.anyio
 
@@ -21,7 +22,7 @@ def fan_out(llm):
     async def ask(prompt):
         return (await llm.complete(prompt)).text
 
-    return flow_of(each(ask))
+    return line(each(ask))
 
 
 @pytest.fixture
@@ -69,7 +70,7 @@ async def test_the_reservation_covers_tools_and_schema(fake_openai):
         len(json.dumps(body[part])) for part in ("messages", "tools", "response_format")
     )
     flow = asking(remote(fake_openai, max_tokens=10), tools=[WEATHER], output=list[int])
-    await flow_of(each(flow)).run(["Hi"] * 50, until=Tokens(5000))
+    await line(each(flow)).run(["Hi"] * 50, until=Tokens(5000))
     assert 2500 < fake_openai.tokens <= 5000
 
 
@@ -131,7 +132,7 @@ async def test_a_replay_needs_neither_server_nor_key(fake_openai, tmp_path):
         async def draw(prompt):
             return await llm.sample(prompt, 3, tools=[WEATHER], logprobs=1, temperature=0.5)
 
-        return flow_of(draw)
+        return line(draw)
 
     fake_openai.script("one", Say(tool_calls=[("get_weather", {})]), Say("3", logprobs={"3": -1}))
     journal = str(tmp_path / "runs.db")
@@ -153,5 +154,5 @@ async def test_a_rejected_reply_is_asked_for_again_and_an_accepted_one_is_not(tm
     async def two_calls(prompt):
         return [(await llm.complete(text, accept=accept)).text for text in ("a", "b")]
 
-    result = await flow_of(node(two_calls, retry=1)).run("Hi", journal=str(tmp_path / "runs.db"))
+    result = await line(node(two_calls, retry=1)).run("Hi", journal=str(tmp_path / "runs.db"))
     assert (result.output, result.usage.calls) == (["first", "whole"], 3)

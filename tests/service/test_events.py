@@ -13,7 +13,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 from orchestrator import END, START, Graph, Supervisor, events, node, to_plain
 from orchestrator.nodes import Agent, Chat, recall
 from orchestrator.nodes.testing import ScriptedModel
-from tests.support.serving import everything, expand, is_a, line, of_type, read, texts
+from tests.support.graphs import line
+from tests.support.serving import everything, expand, is_a, of_type, read, texts
 
 pytestmark = pytest.mark.anyio
 

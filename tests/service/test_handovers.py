@@ -8,7 +8,8 @@ import anyio
 import pytest
 
 from orchestrator import Supervisor, UnavailableError, each, node, open_journal
-from tests.support.serving import everything, line, of_type, texts
+from tests.support.graphs import line
+from tests.support.serving import everything, of_type, texts
 
 pytestmark = pytest.mark.anyio
 RUNS, STEPS = 8, 6

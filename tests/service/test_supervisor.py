@@ -20,7 +20,8 @@ from orchestrator import (
     parallel,
     tracing,
 )
-from tests.support.serving import everything, is_a, line, of_type, read, texts
+from tests.support.graphs import line
+from tests.support.serving import everything, is_a, of_type, read, texts
 
 pytestmark = pytest.mark.anyio
 
@@ -391,3 +392,5 @@ async def test_bad_requests_name_their_cause_and_not_the_journal(journal):
         await runs.start("tea")
     with pytest.raises(InputError, match="function"):
         Supervisor(line(order), journal=journal, deps={"key": 1})
+    with pytest.raises(InputError, match="must be async"):
+        Supervisor(line(order), journal=journal, deps=lambda run: (yield))

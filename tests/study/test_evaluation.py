@@ -4,18 +4,13 @@ from dataclasses import dataclass
 import pytest
 from pydantic import BaseModel
 
-from orchestrator import END, START, Calls, Graph, InputError
+from orchestrator import Calls, InputError
 from orchestrator.graphs.study import evaluate, evaluate_sync, share
 from orchestrator.nodes import Agent
 from orchestrator.nodes.testing import ScriptedModel
+from tests.support.graphs import line
 
 pytestmark = pytest.mark.anyio
-
-
-def flow_of(node):
-    graph = Graph("test")
-    graph.path(START, node, END)
-    return graph.build()
 
 
 class Sum(BaseModel):
@@ -55,7 +50,7 @@ def run(tmp_path):
         if isinstance(inputs, tuple):
             name, content = inputs
             (inputs := tmp_path / name).write_text(content)
-        return await evaluate(flow_of(node), inputs, out=tmp_path / out, **options)
+        return await evaluate(line(node), inputs, out=tmp_path / out, **options)
 
     return run
 
@@ -179,6 +174,6 @@ async def test_a_baseline_pairs_items_by_their_row(run, tmp_path):
 )
 def test_fail_under_sets_the_exit_code(tmp_path, floor, code):
     summary = evaluate_sync(
-        flow_of(echo), [0.7] * 3, out=tmp_path, score=lambda row, output: output, fail_under=floor
+        line(echo), [0.7] * 3, out=tmp_path, score=lambda row, output: output, fail_under=floor
     )
     assert summary.exit_code == code

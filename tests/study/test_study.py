@@ -8,7 +8,7 @@ import anyio
 import pytest
 from pydantic import BaseModel
 
-from orchestrator import END, START, Calls, Graph, InputError, OrchestratorError, Steps, Tokens
+from orchestrator import Calls, InputError, OrchestratorError, Steps, Tokens
 from orchestrator.graphs.study import (
     Bars,
     Entry,
@@ -26,14 +26,9 @@ from orchestrator.graphs.study import (
     write_json,
 )
 from orchestrator.nodes.testing import ScriptedModel
+from tests.support.graphs import line
 
 pytestmark = pytest.mark.anyio
-
-
-def flow_of(*nodes):
-    graph = Graph("test")
-    graph.path(START, *nodes, END)
-    return graph.build()
 
 
 class Twice:
@@ -51,7 +46,7 @@ class Twice:
                 raise ValueError("out of order")
             return (await self.model.complete(text)).text
 
-        self.flow = flow_of(first, second)
+        self.flow = line(first, second)
 
     @property
     def calls(self):
@@ -114,7 +109,7 @@ async def test_results_are_written_as_they_finish_and_inputs_read_lazily(study, 
     async def watch(number):
         seen.append((len(made) - number, number - len(lines(out))))
 
-    await study(flow_of(watch), inputs, concurrency=4)
+    await study(line(watch), inputs, concurrency=4)
     assert max(max(gaps) for gaps in seen) <= 12
 
 
@@ -143,10 +138,10 @@ async def test_items_in_flight_at_a_cancellation_go_on_from_the_journal(study, o
             await anyio.sleep_forever()
 
     with anyio.CancelScope() as scope:
-        await study(flow_of(ask), letters(6), concurrency=3)
+        await study(line(ask), letters(6), concurrency=3)
     assert not (out / "summary.json").exists()
     hold = False
-    summary = await study(flow_of(ask), letters(6))
+    summary = await study(line(ask), letters(6))
     assert summary["done"] == summary["usage"]["calls"] == len(llm.requests) == 6
 
 
@@ -175,7 +170,7 @@ async def test_a_folder_in_use_is_refused(study):
         with pytest.raises(InputError, match="another command is running"):
             await study(Twice().flow, ["a"])
 
-    assert (await study(flow_of(intrude), ["a"]))["done"] == 1
+    assert (await study(line(intrude), ["a"]))["done"] == 1
 
 
 async def test_a_folder_of_other_files_is_not_overwritten(study, out):
@@ -219,9 +214,9 @@ async def test_a_mistyped_setting_or_failed_row_can_be_corrected(study, out):
     async def invert(number):
         return 1 / number
 
-    assert (await study(flow_of(invert), [0], {"model": "typo"})).failed == 1
-    assert (await study(flow_of(invert), [1, 0], {"model": "right"})).failed == 1
-    await study(flow_of(invert), [1, 2], {"model": "right"})
+    assert (await study(line(invert), [0], {"model": "typo"})).failed == 1
+    assert (await study(line(invert), [1, 0], {"model": "right"})).failed == 1
+    await study(line(invert), [1, 2], {"model": "right"})
     assert [row["output"] for row in lines(out)] == [1, 0.5]
 
 
@@ -284,7 +279,7 @@ async def test_a_fatal_error_stops_at_once_and_keeps_what_is_done(study, out):
             raise NoQuota("the quota is empty")
 
     with pytest.raises(OrchestratorError, match="the quota is empty"):
-        await study(flow_of(work), range(1000), concurrency=1)
+        await study(line(work), range(1000), concurrency=1)
     assert len(started) == 6
     summary = json.loads((out / "summary.json").read_text())
     assert (summary["items"], summary["done"]) == (1000, 5)
@@ -320,7 +315,7 @@ async def test_stages_resume_one_by_one_and_failures_carry_through(out):
         longest.append(run.remember("longest", lambda: max(len(i.output) for i in drafts.done())))
         await run.stage(second.flow, drafts, message=lambda item: item.output)
         await run.stage(
-            flow_of(lambda text: text), drafts, name="beside", message=lambda item: item.output
+            line(lambda text: text), drafts, name="beside", message=lambda item: item.output
         )
 
     async def run(**options):
@@ -364,7 +359,7 @@ async def test_a_person_answers_waiting_items_in_a_spreadsheet(study, out):
         return 0 if text == "c" else await ctx.ask(f"Rate {text}", type=int)
 
     async def run():
-        return await study(flow_of(rate), letters(3), stage={"id": str})
+        return await study(line(rate), letters(3), stage={"id": str})
 
     summary = await run()
     assert (summary["done"], summary["waiting"], summary.exit_code) == (1, 2, 0)
@@ -404,8 +399,8 @@ async def test_any_text_stays_on_its_own_line(study, out):
         return text
 
     texts = ["a\u2028b\x85c\nd", "\x00", "é"]
-    await study(flow_of(echo), texts, stage={"id": str})
-    summary = await study(flow_of(echo), texts, stage={"id": str})
+    await study(line(echo), texts, stage={"id": str})
+    summary = await study(line(echo), texts, stage={"id": str})
     assert [row["output"] for row in lines(out)] == [item.id for item in summary.results] == texts
 
 

@@ -2,14 +2,6 @@
 
 import json
 
-from orchestrator import END, START, Graph
-
-
-def line(*nodes, name="line"):
-    g = Graph(name)
-    g.path(START, *nodes, END)
-    return g.build()
-
 
 async def read(subscription, until=None):
     """Pairs of id and event, to the end or up to the first for which `until` holds."""

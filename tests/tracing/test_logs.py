@@ -44,3 +44,18 @@ print(f"{scope.__enter__().context.trace_id:032x}")
     assert [(line["trace_id"], line["node"]) for line in map(json.loads, lines)] == [
         (trace_id, "writer")
     ] * 2
+
+
+def test_a_traceback_shows_no_variables_under_structlogs_own_renderer():
+    host = "import structlog; structlog.configure(cache_logger_on_first_use=False)"
+    failing = """
+def send(key):
+    raise ValueError("refused")
+try:
+    send("sk-" + "private")
+except ValueError as error:
+    log.error("failed", exc_info=error)
+"""
+    done = python("-c", host + LOG + failing)
+    assert "ValueError: refused" in done.stdout
+    assert "sk-private" not in done.stdout and not done.stderr
