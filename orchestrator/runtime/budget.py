@@ -199,6 +199,7 @@ class Spend:
         while busy := next((x for x in ledgers if x.holders and room(x)[0] < cap), None):
             await busy.wait_until(lambda: room(busy)[0] >= cap)
             self._run.raise_if_halted()
+            prompt = self._prompt_tokens()  # a reply may have taught the model a higher bound
         for ledger in ledgers:  # outermost first, so the outer limit is the one that is reported
             cap = self._fitted(cap, ledger, *room(ledger))
         self.max_tokens = cap

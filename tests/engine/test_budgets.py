@@ -107,3 +107,18 @@ async def test_one_budget_holds_over_a_batch():
         kinds = [item.result.stop.kind async for item in items]
 
     assert (kinds.count("completed"), budget.usage.calls, budget.exhausted) == (7, 10, True)
+
+
+async def test_a_call_that_has_waited_reserves_the_bound_that_is_known_by_then():
+    bound = 10
+
+    async def learning(message, ctx):
+        nonlocal bound
+        async with ctx.spend("m", prompt_tokens=lambda: bound, max_tokens=90) as call:
+            await anyio.wait_all_tasks_blocked()
+            bound = 60
+            call.settle(60, 1)
+
+    result = await line(each(learning)).run([1, 2], until=Tokens(100))
+
+    assert (result.stop.kind, result.usage.tokens) == ("stopped", 61)
