@@ -10,6 +10,7 @@ from orchestrator.errors import InputError
 from orchestrator.nodes.models.types import Image
 from orchestrator.storable import storable
 from orchestrator.trail import Trail
+from orchestrator.wording import count
 
 TASK: Final = "task"
 """The sender of what the caller asked for. Stop phrases in such a message are not read."""
@@ -150,7 +151,9 @@ class Chat(Trail[Message]):
                 f"{escape(use.result)}</details>"
                 for use in message.tool_uses
             )
-            pictures = f"<p><i>{len(message.images)} image(s)</i></p>" if message.images else ""
+            pictures = (
+                f"<p><i>{count(len(message.images), 'image')}</i></p>" if message.images else ""
+            )
             return (
                 f"<dt><b>{escape(_heading(message))}</b></dt>"
                 f'<dd style="white-space: pre-wrap">{tools}{escape(message.text)}{pictures}</dd>'

@@ -18,6 +18,7 @@ from orchestrator.nodes.scorers.base import (
     check_scale,
     sigmoid,
 )
+from orchestrator.wording import count
 
 FORMATS = {"outcome": ("classifier", "internlm"), "process": ("qwen", "shepherd")}
 
@@ -114,7 +115,7 @@ class VllmScorer(Scorer):
         rows = rows or [flat[start : start + width] for start in range(0, len(flat), width)]
         if not rows or any(len(row) != width for row in rows):
             raise ScorerError(
-                f"{self.name} sent no rows of {width} value(s), as format={self.format} has; "
-                "check the server's pooler settings"
+                f"{self.name} sent no rows of {count(width, 'value')}, as "
+                f"format={self.format} has; check the server's pooler settings"
             )
         return rows

@@ -1,21 +1,9 @@
-import json
-from dataclasses import dataclass
+from functools import partial
 
 import pytest
 
-from orchestrator.cli import main
 from tests.camel.cast import Troupe
-
-
-@dataclass
-class Ran:
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
+from tests.support.command import run_command
 
 
 @pytest.fixture
@@ -31,10 +19,4 @@ def command(server, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("ORCHESTRATOR_MODEL", f"openai:fake@{server.url}")
     for name in ("OPENAI_API_KEY", "ORCHESTRATOR_JOURNAL", "OTEL_EXPORTER_OTLP_ENDPOINT"):
         monkeypatch.delenv(name, raising=False)
-
-    def run(*args):
-        with pytest.raises(SystemExit) as exit:
-            main([str(arg) for arg in args])
-        return Ran(exit.value.code or 0, *capsys.readouterr())
-
-    return run
+    return partial(run_command, capsys)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from orchestrator.cli import main
 from tests.kairos import minds
+from tests.support.command import run_command
 from tests.support.fake_openai import prompt_text
 
 
@@ -17,9 +17,7 @@ def command(fake_openai, tmp_path, monkeypatch, capsys):
     fake_openai.reply = lambda body: "(A)"
 
     def run(*args, words=("kairos", "eval")):
-        with pytest.raises(SystemExit) as exit:
-            main([*words, *map(str, args)])
-        return exit.value.code or 0, *capsys.readouterr()
+        return run_command(capsys, *words, *args)
 
     return run
 

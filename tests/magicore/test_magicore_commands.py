@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.cli import main
+from tests.support.command import run_command
 from tests.support.fake_openai import Raw, error, prompt_text
 
 # For each question: the four samples, and what every rewrite answers. The judge likes 7 and 9.
@@ -51,11 +51,9 @@ def server(fake_openai, monkeypatch, tmp_path):
 @pytest.fixture
 def command(server, capsys):
     def run(*args, code=0):
-        with pytest.raises(SystemExit) as ended:
-            main([str(arg) for arg in args])
-        printed = capsys.readouterr()
-        assert (ended.value.code or 0) == code, printed.err
-        return json.loads(printed.out) if "--json" in args and printed.out else printed
+        ran = run_command(capsys, *args)
+        assert ran.code == code, ran.err
+        return ran.json if "--json" in args and ran.out else ran
 
     return run
 

@@ -8,11 +8,11 @@ import shutil
 
 import pytest
 
-from orchestrator.cli import main
 from orchestrator.graphs.sotopia.data import SAMPLES
 from orchestrator.graphs.study import write_csv
 from tests.sotopia.scenes import judgement, speech
 from tests.support import processes
+from tests.support.command import run_command
 from tests.support.fake_openai import default_reply, error, prompt_text
 
 
@@ -48,10 +48,8 @@ def server(fake_openai, monkeypatch, tmp_path):
 def run(server, capsys):
     def run(command, code=0):
         """Gives the JSON that was printed, or else all the text."""
-        with pytest.raises(SystemExit) as ended:
-            main(command.split())
-        out, err = capsys.readouterr()
-        assert (ended.value.code or 0) == code, err
+        ended, out, err = run_command(capsys, *command.split())
+        assert ended == code, err
         return json.loads(out) if "--json" in command else out + err
 
     return run

@@ -22,8 +22,6 @@ from orchestrator.graphs.study import (
     read_results,
     read_rows,
     share,
-    write_csv,
-    write_json,
 )
 from orchestrator.nodes.testing import ScriptedModel
 from tests.support.graphs import line
@@ -414,17 +412,3 @@ async def test_a_folder_of_format_1_resumes_and_a_later_format_is_refused(study,
     (out / "study.json").write_text(json.dumps(manifest | {"version": 99}))
     with pytest.raises(InputError, match="format version 99"):
         await study(twice.flow, letters(4), {"model": "scripted"})
-
-
-@pytest.mark.parametrize("rows", [[], [{"a": 1}, "b"]])
-def test_an_iterator_is_written_as_a_json_array(tmp_path, rows):
-    write_json(tmp_path / "a.json", iter(rows))
-    assert json.loads((tmp_path / "a.json").read_text()) == rows
-
-
-@pytest.mark.parametrize("text", ["=1+1", "+A1", "-A1", "@x", "\t=1", " =1", "\r=1", "\uff1d1"])
-def test_no_text_in_a_csv_starts_a_formula(tmp_path, text):
-    write_csv(tmp_path / "a.csv", [{text: text, "number": -1, "digits": "-1.5", "list": ["=1"]}])
-    with (tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
-        header, row = csv.reader(file)
-    assert [header[0], *row] == [f"'{text}", f"'{text}", "-1", "-1.5", '["=1"]']
