@@ -36,9 +36,9 @@ def measure(case: Case, items: int, latency_seconds: float = 0) -> Cost:
         FakeOpenAI(case.reply, latency=latency_seconds, log=False) as server,
     ):
         folder = Path(name)
-        arguments = [*case.arguments(folder, items), "--out", folder / "out", "--json"]
+        arguments = [*case.arguments(folder, items), "--limit", items, "--out", folder / "out"]
         arguments += ["--model", f"openai:fake@{server.url}", "--concurrency", case.concurrency]
-        command = [*COMMAND, *map(str, arguments)]
+        command = [*COMMAND, *map(str, arguments), "--json"]
         started = time.perf_counter()
         with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE) as study:
             printed = study.stdout.read().decode()

@@ -44,7 +44,7 @@ def written(path: Path, rows: Iterable[Any]) -> Path:
 def generate(dataset: str) -> Callable[[Path, int], list[Any]]:
     def arguments(folder: Path, items: int) -> list[Any]:
         grid = f"{math.ceil(items / 16)}x4x4"
-        return ["camel", "generate", dataset, "--grid", grid, "--limit", items]
+        return ["camel", "generate", dataset, "--grid", grid]
 
     return arguments
 
