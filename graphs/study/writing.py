@@ -10,8 +10,7 @@ from types import NoneType
 from typing import Any
 
 from orchestrator import to_plain
-from orchestrator.files import StrPath
-from orchestrator.files import replacing as replacing
+from orchestrator.files import StrPath, replacing
 
 _STARTS_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)

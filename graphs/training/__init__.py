@@ -4,8 +4,9 @@
 Each name is imported on first use. Exporting needs no extra; training needs `train`.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from orchestrator.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from orchestrator.graphs.training.chats import read_chats as read_chats
@@ -68,10 +69,5 @@ else:
         "tokens": ["Encoder", "Fitted", "Row", "TooLong", "model_source"],
         "tuning": ["fine_tune"],
     }
-    _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
-    __all__ = [*sorted(_MODULES), "flags"]
-
-    def __getattr__(name):
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    __getattr__, __dir__, __all__ = lazy_exports(__name__, _EXPORTS)
+    __all__ += ["flags"]

@@ -10,8 +10,9 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from orchestrator.errors import InputError
+from orchestrator.files import replacing
 from orchestrator.graphs.study.cases import TEXT_COLUMNS
-from orchestrator.graphs.study.writing import json_line, replacing
+from orchestrator.graphs.study.writing import json_line
 from orchestrator.graphs.training.chats import as_message
 from orchestrator.graphs.training.finished import FinishedRun, FinishedRuns, open_finished
 from orchestrator.nodes.chat import TASK, Message

@@ -1,36 +1,16 @@
-import json
-from dataclasses import dataclass
+from functools import partial
 
 import pytest
 
-from orchestrator.cli import main
+from tests.support.command import run_command
 from tests.training.miniature import make_model
-
-
-@dataclass
-class Ran:
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        assert self.code == 0, self.err
-        return json.loads(self.out)
 
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
     """Runs `orchestrator ...` in a temporary folder."""
     monkeypatch.chdir(tmp_path)
-
-    def run(*args):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as exit:
-            main(list(map(str, args)))
-        return Ran(exit.value.code or 0, *capsys.readouterr())
-
-    return run
+    return partial(run_command, capsys)
 
 
 @pytest.fixture(scope="session")

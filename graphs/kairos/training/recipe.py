@@ -13,6 +13,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from orchestrator import InputError
+from orchestrator.errors import problems
 from orchestrator.graphs.kairos.settings import Quiz, System
 from orchestrator.graphs.kairos.training.rewards import Reward
 from orchestrator.graphs.kairos.trial import Frozen
@@ -119,9 +120,7 @@ def read_recipe(source: RecipeSource, **changes: Any) -> TrainingRecipe:
         refuse_unknown(keys, TrainingRecipe.model_fields)
         return TrainingRecipe(**keys)
     except ValidationError as error:
-        problem = error.errors()[0]
-        text = problem["msg"].removeprefix("Value error, ")
-        raise InputError(": ".join([where, *map(str, problem["loc"][:1]), text])) from None
+        raise InputError(f"{where}: {problems(error)}") from None
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
 
