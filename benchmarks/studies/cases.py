@@ -108,14 +108,14 @@ def kairos(folder: Path, items: int) -> list[Any]:
 TROUPE = Troupe(CAMEL_ROUNDS)
 CASES = {
     "camel-generate": Case(
-        generate("ai-society"), TROUPE, ROLE_PLAY, ROLE_PLAY, small=48, concurrency=64, lead_in=2
+        generate("ai-society"), TROUPE, ROLE_PLAY, ROLE_PLAY, small=128, concurrency=64, lead_in=2
     ),
     # When paced, the topics take one wave of calls, the subtopics two and the problems six.
     "camel-math": Case(
         generate("math"), TROUPE, 1, 1, small=320, concurrency=16, waves=24, lead_in=1 + 2 + 6
     ),
     # After the role play come both answers at once, then the judge in both orders at once.
-    "camel-compare": Case(compare, TROUPE, ROLE_PLAY + 4, ROLE_PLAY + 2, small=40, concurrency=64),
+    "camel-compare": Case(compare, TROUPE, ROLE_PLAY + 4, ROLE_PLAY + 2, small=96, concurrency=64),
     "magicore": Case(magicore, magicore_reply, SAMPLES * CHAIN, CHAIN, small=10, concurrency=16),
     "sotopia": Case(
         sotopia, sotopia_reply, 21, 21, small=45, concurrency=150, latency_seconds=0.75
