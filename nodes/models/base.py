@@ -34,6 +34,8 @@ class Model(ABC):
     provider = "custom"
     image_tokens = 16_400
     """The most that one image can count for."""
+    margin_tokens = 0
+    """Room for a prompt that a gateway may add, kept until a reply has shown its size."""
 
     def __init__(
         self,
@@ -214,6 +216,7 @@ class _Call:
             prompt_tokens=lambda: model.prompt_bound(request),
             max_tokens=request.max_tokens,
             price=model.price,
+            margin_tokens=lambda: model.margin_tokens if model._calibrating else 0,
         ) as call:
             if call.max_tokens != request.max_tokens:
                 request = replace(request, max_tokens=call.max_tokens)
@@ -255,7 +258,7 @@ class _Call:
         elif model._calibrating or (self.ctx is not None and self.ctx.budgeted):
             # A gateway may add a prompt of its own, which later reservations must cover.
             model._hidden_tokens += max(0, reply.input_tokens - model.prompt_bound(request))
-            model._calibrating = False
+        model._calibrating = False
         if declared:
             model.limiter.charge(reply.input_tokens + reply.output_tokens - declared)
         self.cost = model.cost(reply)

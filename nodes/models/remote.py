@@ -43,6 +43,8 @@ class RemoteModel(Model):
     here, for servers that would cut it without a word.
     """
 
+    margin_tokens = 2048
+
     def __init__(
         self,
         name: str,

@@ -150,12 +150,14 @@ class Spend:
         max_tokens: int | None,
         price: Price | None,
         samples: int,
+        margin_tokens: Callable[[], int],
     ) -> None:
         self.max_tokens = max_tokens
         """The output cap to send, which a budget may have set or lowered."""
         self._activation, self._run = activation, activation.scope.run
         self._model, self._prompt_tokens = model, prompt_tokens
-        self._price, self._samples = price, samples
+        self._price, self._samples, self._margin_tokens = price, samples, margin_tokens
+        self._held = NO_USAGE
         self._reservation: Usage | None = None
         self._loan: tuple[Pool, Loan] | None = None
         self._ticket: int | None = None
@@ -193,20 +195,24 @@ class Spend:
             self._run.raise_if_halted()
             cap = self._fitted(cap, pooled, loan.cap, loan.kind)
 
-        def room(ledger: Ledger) -> tuple[float, str]:
-            return ledger.room(prompt, self._price, self._samples)
+        def room(ledger: Ledger, margin: int = 0) -> tuple[float, str]:
+            return ledger.room(prompt + margin, self._price, self._samples)
 
-        while busy := next((x for x in ledgers if x.holders and room(x)[0] < cap), None):
-            await busy.wait_until(lambda: room(busy)[0] >= cap)
+        def fits(ledger: Ledger) -> bool:
+            return room(ledger, self._margin_tokens())[0] >= cap
+
+        while busy := next((x for x in ledgers if x.holders and not fits(x)), None):
+            await busy.wait_until(lambda: fits(busy))
             self._run.raise_if_halted()
             prompt = self._prompt_tokens()  # a reply may have taught the model a higher bound
         for ledger in ledgers:  # outermost first, so the outer limit is the one that is reported
             cap = self._fitted(cap, ledger, *room(ledger))
         self.max_tokens = cap
-        reservation = self._usage(prompt, cap * self._samples, None, estimated=True)
+        outputs = cap * self._samples
+        self._held = self._usage(prompt + self._margin_tokens(), outputs, None, estimated=True)
         for ledger in ledgers:
-            ledger.hold(reservation)
-        return reservation
+            ledger.hold(self._held)
+        return self._usage(prompt, outputs, None, estimated=True)
 
     def _fitted(self, cap: int, ledger: Ledger, fitting: float, kind: str) -> int:
         if fitting < 1:
@@ -245,7 +251,7 @@ class Spend:
             if charge is not None:
                 ledger.tally.add(activation.node.name, self._model, charge)
             if self._reservation is not None and ledger.limits and ledger.pool is None:
-                ledger.release(self._reservation)
+                ledger.release(self._held)
         if self._loan is not None:
             self._loan[0].repay(self._loan[1], charge)
         if run.recorder is not None:

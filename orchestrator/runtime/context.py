@@ -180,13 +180,17 @@ class Context(Generic[Deps]):
         max_tokens: int | None = None,
         price: Price | None = None,
         samples: int = 1,
+        margin_tokens: Callable[[], int] = lambda: 0,
     ) -> Spend:
         """Account for one call to a model: `async with ctx.spend(...) as call`.
 
         Under a budget, entering reserves `prompt_tokens()`, an upper bound, and the output cap.
-        Send `call.max_tokens`, then `call.settle(...)` or `call.refund()`.
+        Send `call.max_tokens`, then `call.settle(...)` or `call.refund()`. Where the bound is in
+        doubt, `margin_tokens()` more are kept from other calls. They never stop or cut this one.
         """
-        return Spend(self._activation, model, prompt_tokens, max_tokens, price, samples)
+        return Spend(
+            self._activation, model, prompt_tokens, max_tokens, price, samples, margin_tokens
+        )
 
 
 class _Room:

@@ -65,6 +65,16 @@ async def test_a_hidden_system_prompt_is_learned_from_the_first_reply(fake_opena
     assert 2000 < fake_openai.tokens <= 3000
 
 
+@pytest.mark.parametrize("limit", [Tokens(10_000), Cost(0.01)])
+async def test_calls_that_leave_before_the_first_reply_allow_for_a_hidden_prompt(
+    fake_openai, limit
+):
+    fake_openai.count_prompt = lambda body: 700
+    llm = remote(fake_openai, max_tokens=10, price=(1, 1))
+    await fan_out(llm).run(["Hi"] * 200, until=limit)
+    assert 9000 < fake_openai.tokens <= 10_000
+
+
 async def test_the_reservation_covers_tools_and_schema(fake_openai):
     fake_openai.count_prompt = lambda body: sum(
         len(json.dumps(body[part])) for part in ("messages", "tools", "response_format")
