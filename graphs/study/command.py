@@ -17,11 +17,13 @@ import typer
 
 import orchestrator
 from orchestrator.cli import options as shared
+from orchestrator.cli.interrupts import heeding_signals
 from orchestrator.cli.terminal import note, print_json, stdout_to_stderr
 from orchestrator.errors import sole
 from orchestrator.graphs.study.options import StudyOptions
 from orchestrator.graphs.study.printing import note_problems, print_summary
 from orchestrator.graphs.study.study import Study
+from orchestrator.graphs.study.summary import Summary
 
 _DEFAULTS = StudyOptions()
 _ENV_FILE = inspect.Parameter(
@@ -115,10 +117,14 @@ def run_study(study: Study, options: StudyOptions, *, as_json: bool = False) -> 
     """Run a study as a command does: print its summary, and exit with its code."""
     from orchestrator.tracing import configure
 
+    async def attempt() -> tuple[Summary, BaseException | None]:
+        with heeding_signals():
+            return await study.attempt(options)
+
     configure()
     try:
         with stdout_to_stderr(as_json), _sigterm_as_ctrl_c():
-            summary, fatal = anyio.run(study.attempt, options)
+            summary, fatal = anyio.run(attempt)
     except BaseException as error:
         if not isinstance(sole(error), KeyboardInterrupt):
             raise

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import signal
 import sys
-import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from shlex import quote
 from typing import Any, Self
@@ -18,6 +16,7 @@ import typer
 from orchestrator import Cost, Question, Result, Signal, events, to_plain, tracing
 from orchestrator.cli.asking import ask_at_terminal, print_questions
 from orchestrator.cli.folder import REPORT, RunFolder
+from orchestrator.cli.interrupts import heeding_signals, on_interrupt
 from orchestrator.cli.limits import any_of
 from orchestrator.cli.loading import as_setup
 from orchestrator.cli.setups import Setup
@@ -125,7 +124,7 @@ class Player:
             **options,
         )
         try:
-            with _on_interrupt(self._interrupt), self._transcript:
+            with on_interrupt(self._interrupt), heeding_signals(), self._transcript:
                 async with stream as run:
                     async for event in run:
                         self._take(event)
@@ -228,23 +227,3 @@ def summarize(setup: Setup, result: Result[Any]) -> dict[str, Any]:
         **(setup.summary(result) if setup.summary else {}),
     }
     return dict(to_plain(summary))
-
-
-@contextmanager
-def _on_interrupt(stop: Callable[[], None]) -> Iterator[None]:
-    """Call `stop` at the first Ctrl-C or SIGTERM. A second one acts as it usually does."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def first(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        stop()
-
-    before = {number: signal.signal(number, first) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -188,3 +188,20 @@ def test_inputs_make_it_a_study(cli, tmp_path):
     assert (done.data["items"], done.data["failed"]) == (2, 0)
     results = (tmp_path / "s/results.jsonl").read_text().splitlines()
     assert sorted(json.loads(line)["output"] for line in results) == [2, 10]
+
+
+@pytest.mark.parametrize("how", ["x", "--inputs rows.jsonl --out study"])
+def test_an_interrupt_that_lands_on_a_worker_thread_stops_the_command(cli, tmp_path, how):
+    (tmp_path / "rows.jsonl").write_text('{"input": "x"}')
+    (tmp_path / "odd.py").write_text("""
+import signal, threading, time
+from flows import line
+
+def block(message):
+    time.sleep(0.2)  # for the loop to fall asleep
+    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+    threading.Event().wait()
+
+flow = line("f", block)
+""")
+    cli(f"run odd.py:flow {how}", code=130)
