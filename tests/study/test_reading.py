@@ -230,7 +230,11 @@ def test_a_cell_is_read_as_its_fields_type(read, kind, cell, value):
         ("a.csv", "question,reply\nA,1\n", "field 'answer': there is no such column.*'reply'"),
         ("a.csv", "question,answer,Answer\nA,1,2\n", "row 1, field 'answer': two columns"),
         ("a.csv", "Two doubled?,4\nThree doubled?,6\n", "no header.*question, answer"),
-        ("a.csv", CLEAN.replace("é", "ешка").encode("cp1251"), r"line 3: this is not UTF-8.*CSV UTF-8"),
+        (
+            "a.csv",
+            CLEAN.replace("é", "ешка").encode("cp1251"),
+            r"line 3: this is not UTF-8.*CSV UTF-8",
+        ),
         ("a.csv", "question,answer\n", "no rows"),
         ("a.csv", "", "no rows"),
         ("a.csv", "question" + ",x" * 20_000, "more than 16,384 columns"),
