@@ -1,7 +1,6 @@
 """An engine for graphs of agents: declare a `Graph`, build it, and run the `Flow`."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from orchestrator.errors import (
     AnswerError,
@@ -17,6 +16,7 @@ from orchestrator.errors import (
 )
 from orchestrator.flow import Flow
 from orchestrator.graph.builder import Graph
+from orchestrator.lazy import lazy_exports
 from orchestrator.plain import to_plain
 from orchestrator.runtime.batch import Batch, Item
 from orchestrator.runtime.budget import Budget
@@ -56,26 +56,20 @@ if TYPE_CHECKING:
     from orchestrator.service.tail import Delivery
 else:
     # A program that uses neither a journal nor events does not wait for their imports.
-    _LATE = {
-        "Journal": "journal.journal",
-        "open_journal": "journal.journal",
-        "RunExistsError": "journal.store",
-        "RunInfo": "journal.store",
-        "UnknownRunError": "journal.store",
-        "StoredRun": "journal.stored",
-        "StoredStep": "journal.stored",
-        "Stream": "runtime.stream",
-        "Delivery": "service.tail",
-        "RunState": "service.reading",
-        "Subscription": "service.subscription",
-        "Supervisor": "service.supervisor",
-        "UnavailableError": "service.job",
-    }
-
-    def __getattr__(name: str) -> Any:
-        if name not in _LATE:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_LATE[name]}"), name)
+    __getattr__, __dir__, _ = lazy_exports(
+        __name__,
+        {
+            "journal.journal": ["Journal", "open_journal"],
+            "journal.store": ["RunExistsError", "RunInfo", "UnknownRunError"],
+            "journal.stored": ["StoredRun", "StoredStep"],
+            "runtime.stream": ["Stream"],
+            "service.job": ["UnavailableError"],
+            "service.reading": ["RunState"],
+            "service.subscription": ["Subscription"],
+            "service.supervisor": ["Supervisor"],
+            "service.tail": ["Delivery"],
+        },
+    )
 
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""The first session of docs/command.md, as written."""
+"""The first commands of docs/command.md, as written."""
 
 import re
 from pathlib import Path
