@@ -60,6 +60,7 @@ class _Row:
         return _sum(*self.shares.values())
 
     def save(self) -> None:
+        self._state["updated"] = self.now
         sql = "UPDATE allowances SET state = ? WHERE name = ?"
         self._store.query(sql, json.dumps(self._state), self._name)
 
@@ -103,9 +104,13 @@ def _exchange(
     for limits, claim, _ in asked.claims:
         total = row.total()
         spent = Usage(int(total["tokens"]), 0, total["cost"], int(total["calls"]))
-        room, kind = Ledger(limits, spent).room(claim.prompt_tokens, claim.price, claim.samples)
+        ledger = Ledger(limits, spent)
+        room, kind = ledger.room(claim.prompt_tokens, claim.price, claim.samples)
+        spare, _ = ledger.room(
+            claim.prompt_tokens + claim.margin_tokens, claim.price, claim.samples
+        )
         # What a dead worker held was lost in flight: it stays charged, and is not waited for.
-        if room < claim.cap and any(held and is_alive(who) for who, held in row.holding.items()):
+        if spare < claim.cap and any(held and is_alive(who) for who, held in row.holding.items()):
             break
         loan = Loan(claim, int(min(room, claim.cap)), kind)
         loans.append(loan)

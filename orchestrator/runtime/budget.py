@@ -35,6 +35,8 @@ class Claim:
     cap: int
     price: Price | None
     samples: int
+    margin_tokens: int
+    """Kept from other calls. They never stop or cut this one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +50,7 @@ class Loan:
     @property
     def usage(self) -> Usage:
         claim = self.claim
-        tokens = claim.prompt_tokens, self.cap * claim.samples
+        tokens = claim.prompt_tokens + claim.margin_tokens, self.cap * claim.samples
         return Usage(*tokens, claim.price.of(*tokens) if claim.price else 0.0, 1)
 
 
@@ -189,10 +191,8 @@ class Spend:
         prompt, cap = self._prompt_tokens(), self.max_tokens or DEFAULT_CAP_TOKENS
         if (pooled := ledgers[0]).pool is not None:  # only the outermost can have one
             ledgers.remove(pooled)
-            claim = Claim(prompt, cap, self._price, self._samples)
-            loan = await pooled.pool.borrow(pooled.limits, claim)
-            self._loan = pooled.pool, loan
-            self._run.raise_if_halted()
+            loan = await self._borrow(pooled.pool, pooled.limits, prompt, cap)
+            prompt = loan.claim.prompt_tokens
             cap = self._fitted(cap, pooled, loan.cap, loan.kind)
 
         def room(ledger: Ledger, margin: int = 0) -> tuple[float, str]:
@@ -213,6 +213,18 @@ class Spend:
         for ledger in ledgers:
             ledger.hold(self._held)
         return self._usage(prompt, outputs, None, estimated=True)
+
+    async def _borrow(self, pool: Pool, limits: Mapping[str, float], prompt: int, cap: int) -> Loan:
+        while True:
+            claim = Claim(prompt, cap, self._price, self._samples, self._margin_tokens())
+            loan = await pool.borrow(limits, claim)
+            self._loan = pool, loan
+            self._run.raise_if_halted()
+            prompt = self._prompt_tokens()  # a reply may have taught the model a higher bound
+            if prompt <= claim.prompt_tokens:
+                return loan
+            self._loan = None
+            pool.repay(loan, None)
 
     def _fitted(self, cap: int, ledger: Ledger, fitting: float, kind: str) -> int:
         if fitting < 1:

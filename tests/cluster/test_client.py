@@ -16,6 +16,7 @@ from orchestrator import (
     Says,
     Steps,
     Tokens,
+    each,
 )
 from orchestrator.cli import Setup
 from orchestrator.cluster import Catalog, ClusterError, Target, connect, serving
@@ -237,3 +238,20 @@ async def test_bad_addresses_get_plain_errors(temporal_address, postgres):
         await use(f"127.0.0.1:{free_port()}")
     with pytest.raises(ClusterError, match="missing"):
         await use(temporal_address, namespace="missing")
+
+
+@pytest.mark.parametrize("limit", [Tokens(10_000), Cost(0.01)], ids=repr)
+@pytest.mark.parametrize("cap", [10, 3000])
+async def test_a_pooled_budget_holds_against_a_hidden_prompt(cluster, fake_openai, limit, cap):
+    fake_openai.count_prompt = lambda body: 700
+    llm = model(f"openai:fake@{fake_openai.url}", max_tokens=cap, price=(1, 1))
+
+    async def ask(message):
+        return (await llm.complete("Hi")).text
+
+    flow, budget = line(each(ask)), Budget(limit)
+    async with serving(cluster, flow), cluster.batch(flow, [[0] * 40], budget=budget) as items:
+        [item async for item in items]
+
+    assert budget.exhausted
+    assert 9000 < fake_openai.tokens <= 10_000
