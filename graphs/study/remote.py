@@ -15,6 +15,7 @@ from orchestrator.cluster.temporal import quiet_runtime
 from orchestrator.errors import InputError
 from orchestrator.graphs.study.options import StudyOptions
 from orchestrator.graphs.study.runner import Job, MadeSetup
+from orchestrator.journal.postgres import STUDY_ALLOWANCE
 from orchestrator.runtime.policies import LIMITS, split
 
 
@@ -52,7 +53,7 @@ async def run_on_workers(
             budget=job.budget,
             rpm=options.rpm,
             tpm=options.tpm,
-            allowance=study_id,
+            allowance=STUDY_ALLOWANCE + study_id,
             target=target,
         ) as runs:
             yield runs

@@ -55,7 +55,8 @@ class Journal:
 
     async def read(self, run_id: str) -> StoredRun:
         """One run in full, as plain data."""
-        return stored_run(*await self.worker.call(partial(Store.read_whole, run_id=run_id)))
+        whole = await self.worker.call(partial(Store.read_whole, run_id=run_id))
+        return await anyio.to_thread.run_sync(stored_run, *whole)
 
     async def cancel(self, run_id: str, reason: str = "the run was cancelled") -> None:
         """Mark a suspended, queued or crashed run as cancelled. It can still be resumed."""
@@ -108,7 +109,9 @@ class Journal:
             ended = {None} | {
                 n for n, last in last_turns.items() if last and last.number in numbers
             }
-            return store.delete([run for run in old if run.conversation in ended])
+            deleted = store.delete([run for run in old if run.conversation in ended])
+            store.prune_allowances(before)
+            return deleted
 
         return await self.worker.call(remove, writes=True)
 

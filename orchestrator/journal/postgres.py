@@ -32,6 +32,8 @@ from orchestrator.journal.store import (
 LEASE_SECONDS = 10.0
 OUTAGE_SECONDS = 60.0
 """How long a write waits for a server that has gone, before its run fails."""
+STUDY_ALLOWANCE = "study:"
+"""Before a study's id, names its allowance. The ids of its runs begin with that id and a dash."""
 _RECONNECT_SECONDS = 0.2
 _RENEWALS_PER_LEASE = 5
 _TRUSTED_SHARE = 0.9  # of a lease, so that a call which is let through starts inside it
@@ -67,6 +69,12 @@ INSERT INTO owners VALUES ('{owner}', clock_timestamp() + interval '{seconds:f} 
 ON CONFLICT (id) DO UPDATE
 SET expires = excluded.expires, commits = greatest(owners.commits, excluded.commits)
 RETURNING commits
+"""
+
+_PRUNE_ALLOWANCES = f"""
+DELETE FROM allowances WHERE (state::json ->> 'updated')::float8 <= ? AND name IN (
+    SELECT name FROM allowances WHERE starts_with(name, '{STUDY_ALLOWANCE}')
+    EXCEPT SELECT '{STUDY_ALLOWANCE}' || split_part(id, '-', 1) FROM runs)
 """
 
 
@@ -338,3 +346,6 @@ class PostgresStore(Store):
             f"AND id < (number + 1) << {POSITION_BITS}",
             [run.number for run in runs],
         )
+
+    def prune_allowances(self, before: float) -> None:
+        self.query(_PRUNE_ALLOWANCES, before)

@@ -311,6 +311,9 @@ class Store(ABC):
             self.query("DELETE FROM records WHERE id BETWEEN ? AND ?", *_range(run))
             self.query("DELETE FROM runs WHERE number = ?", run.number)
 
+    def prune_allowances(self, before: float) -> None:  # noqa: B027
+        """Drop what workers counted for studies that have no run left, and were idle by then."""
+
     def _refuse_if_alive(self, runs: Sequence[RunInfo]) -> None:
         for run in runs:
             if run.alive:

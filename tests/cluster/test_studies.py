@@ -2,9 +2,12 @@
 
 import json
 import signal
+from datetime import timedelta
 
 import pytest
 
+from orchestrator import Usage
+from orchestrator.cluster.allowances import open_allowance
 from tests.magicore.test_magicore_commands import GOLD, Actor
 from tests.support.fake_openai import default_reply
 from tests.support.otlp import receiving
@@ -63,6 +66,35 @@ def test_the_rate_and_the_budget_hold_for_all_workers_together(workers, essays, 
 
     second = json.loads(run(*study, "--max-calls", 90).stdout)
     assert (second["done"], len(fake_openai.requests)) == (30, 90)
+
+
+@pytest.mark.anyio
+async def test_pruning_drops_a_studys_allowance_with_its_last_run(
+    cluster, workers, essays, fake_openai, postgres
+):
+    fake_openai.reply = lambda body: "fine"
+    [worker] = workers.start(*essays.worker)
+    study = (*COMMAND, *essays.study(3), *workers.where, "--concurrency", 1, "--max-calls")
+    run(*study, 3 * 3 - 2)
+    worker.send_signal(signal.SIGTERM)
+    assert worker.wait(60) == 0
+    await open_allowance(cluster.journal, "named", Usage(calls=1))
+
+    async def kept_after(age):
+        await cluster.journal.prune(older_than=age)
+        return sorted(name for [name] in postgres.sql("SELECT name FROM allowances"))
+
+    postgres.sql("UPDATE runs SET status = 'queued' WHERE status = 'stopped'")
+    both = await kept_after(timedelta(0))
+    assert len(both) == 2
+    postgres.sql("UPDATE runs SET status = 'stopped', updated = 0")
+    assert await kept_after(timedelta(days=1)) == both
+    assert not await cluster.journal.runs()
+    assert await kept_after(timedelta(0)) == ["named"]
+
+    workers.start(*essays.worker)
+    run(*study, 3 * 2 + 1)  # the two items that are done still count
+    assert len(fake_openai.requests) == 3 * 3 - 2 + 1
 
 
 def test_a_worker_with_a_bad_key_or_another_model_halts_the_study(workers, essays, fake_openai):
