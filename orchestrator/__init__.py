@@ -47,7 +47,7 @@ from orchestrator.trail import Trail
 if TYPE_CHECKING:
     from orchestrator.journal.journal import Journal, open_journal
     from orchestrator.journal.store import RunExistsError, RunInfo, UnknownRunError
-    from orchestrator.journal.stored import StoredRun, StoredStep
+    from orchestrator.journal.stored import StoredEffect, StoredRun, StoredStep
     from orchestrator.runtime.stream import Stream
     from orchestrator.service.job import UnavailableError
     from orchestrator.service.reading import RunState
@@ -61,7 +61,7 @@ else:
         {
             "journal.journal": ["Journal", "open_journal"],
             "journal.store": ["RunExistsError", "RunInfo", "UnknownRunError"],
-            "journal.stored": ["StoredRun", "StoredStep"],
+            "journal.stored": ["StoredEffect", "StoredRun", "StoredStep"],
             "runtime.stream": ["Stream"],
             "service.job": ["UnavailableError"],
             "service.reading": ["RunState"],
@@ -115,6 +115,7 @@ __all__ = [
     "Signal",
     "Steps",
     "Stop",
+    "StoredEffect",
     "StoredRun",
     "StoredStep",
     "Stream",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,18 @@ class StoredStep:
 
 
 @dataclass(frozen=True, slots=True)
+class StoredEffect:
+    """An effect's outcome, or a question's answer."""
+
+    name: str
+    """For an answer, the question's prompt."""
+    result: Any
+    error: str | None = None
+    rejected: bool = False
+    is_answer: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class StoredRun:
     """An instance is a dict of its fields here, less those of ours that are at their default.
 
@@ -61,6 +73,10 @@ class StoredRun:
     """Where START and IDLE sent the top graph's messages."""
     trace_ids: Sequence[str]
     steps: Sequence[StoredStep]
+    effects: Mapping[str, Sequence[StoredEffect]]
+    """By the key of their activation, in order."""
+    unfinished: Mapping[str, str]
+    """The node of each activation that spent, asked or failed, and did not finish, by its key."""
 
 
 def stored_run(info: RunInfo, rows: Sequence[Row], inherited: Sequence[bytes]) -> StoredRun:
@@ -92,6 +108,8 @@ def stored_run(info: RunInfo, rows: Sequence[Row], inherited: Sequence[bytes]) -
     last = next((output for output in outputs if output is not DROP), decode(history.input))
     end, progress = history.ends.get(""), history.progress()
     completed = end is not None and info.status == "completed"
+    effects, active = _doings(records, decode)
+    finished_keys = {record["key"] for record in finished}
     return StoredRun(
         info,
         decode(history.input),
@@ -105,4 +123,31 @@ def stored_run(info: RunInfo, rows: Sequence[Row], inherited: Sequence[bytes]) -
         [(record["node"], record["to"]) for record in top if record["kind"] == "route"],
         [part["span"][0] for part in history.parts if "span" in part],
         [step(index, record) for index, record in enumerate(finished)],
+        effects,
+        {key: node for key, node in active.items() if key not in finished_keys},
     )
+
+
+def _doings(
+    records: Sequence[Record], decode: Callable[[Any], Any]
+) -> tuple[dict[str, list[StoredEffect]], dict[str, str]]:
+    """By key: an activation's effects and answers, and its node if it spent, asked or failed."""
+    effects: dict[str, list[StoredEffect]] = {}
+    nodes: dict[str, str] = {}
+    asked: dict[str, tuple[str, str]] = {}
+    for record in records:
+        key, kind = record.get("key", ""), record["kind"]
+        if kind in ("spend", "fail"):
+            nodes[key] = record["node"]
+        elif kind == "question":
+            question = record["question"]
+            nodes[key], asked[question["id"]] = question["node"], (key, question["prompt"])
+        elif kind == "answer" and record["id"] in asked:
+            key, prompt = asked[record["id"]]
+            answer = StoredEffect(prompt, record["answer"], is_answer=True)
+            effects.setdefault(key, []).append(answer)
+        elif kind == "effect" and not record.get("cancelled"):
+            error, rejected = record.get("error", {}).get("text"), record.get("rejected", False)
+            effect = StoredEffect(record["name"], decode(record.get("result")), error, rejected)
+            effects.setdefault(key, []).append(effect)
+    return effects, nodes

@@ -10,7 +10,7 @@ from orchestrator.report.page import clipped
 from orchestrator.report.reading import FLAGS, whole
 
 if TYPE_CHECKING:
-    from orchestrator.report.source import StoredEffect
+    from orchestrator.journal.stored import StoredEffect
 
 Card = dict[str, Any]
 

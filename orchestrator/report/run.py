@@ -22,8 +22,7 @@ from orchestrator.runtime.usage import NO_USAGE
 
 if TYPE_CHECKING:
     from orchestrator.flow import JournalLike
-    from orchestrator.journal.stored import StoredStep
-    from orchestrator.report.source import FullRun, StoredEffect
+    from orchestrator.journal.stored import StoredEffect, StoredRun, StoredStep
 
 JAEGER_URL = "http://127.0.0.1:16686"
 MAX_STEPS = 50_000
@@ -63,14 +62,15 @@ async def write_run_report(
     The link to its trace goes to `jaeger_url`, else `ORCHESTRATOR_JAEGER_URL`, else a Jaeger on
     this machine. `facts` are listed beside the reason for its end.
     """
-    from orchestrator.report.source import read_run  # drawing a flow needs no journal
+    from orchestrator.journal.journal import using  # drawing a flow needs no journal
 
-    run = await read_run(run_id, journal)
+    async with using(journal, create=False) as opened:
+        run = await opened.read(run_id)
     return await anyio.to_thread.run_sync(write_run_page, run, path, jaeger_url, facts)
 
 
 def write_run_page(
-    run: FullRun,
+    run: StoredRun,
     path: StrPath,
     jaeger_url: str | None = None,
     facts: Mapping[str, object] | None = None,
@@ -107,7 +107,7 @@ def write_run_page(
     )
 
 
-def _nodes(run: FullRun, in_flight: set[str]) -> dict[str, _Node]:
+def _nodes(run: StoredRun, in_flight: set[str]) -> dict[str, _Node]:
     """The graph's own nodes, each followed by those that ran inside it."""
     drawn = [node["name"] for node in run.topology["nodes"] if node["kind"] != "terminal"]
     families: dict[str, dict[str, None]] = {name: {} for name in drawn}
@@ -138,7 +138,7 @@ def _around(step: StoredStep, by_key: Mapping[str, StoredStep], in_flight: set[s
     return [*names, *in_flight] if step.parent is not None and len(in_flight) == 1 else names
 
 
-def _in_flight(run: FullRun, taken: Counter[Pair]) -> set[str]:
+def _in_flight(run: StoredRun, taken: Counter[Pair]) -> set[str]:
     """The graph's nodes that were sent more messages than they finished with."""
     joins = {(e["source"], e["target"]) for e in run.topology["edges"] if e["kind"] == "join"}
     sent, joined = Counter[str](), Counter[str]()
@@ -152,13 +152,13 @@ def _in_flight(run: FullRun, taken: Counter[Pair]) -> set[str]:
     return drawn & (sent + joined - finished).keys()
 
 
-def _edges_taken(run: FullRun) -> Counter[Pair]:
+def _edges_taken(run: StoredRun) -> Counter[Pair]:
     routes = [*run.routes, *((s.node, s.targets) for s in run.steps if s.parent is None)]
     return Counter((source, target) for source, targets in routes for target in targets)
 
 
 def _marks(
-    run: FullRun, nodes: Mapping[str, _Node], taken: Counter[Pair], in_flight: set[str]
+    run: StoredRun, nodes: Mapping[str, _Node], taken: Counter[Pair], in_flight: set[str]
 ) -> dict[str, Any]:
     reached = {name for pair in taken for name in pair}
     marks = {}
@@ -179,7 +179,7 @@ def _marks(
     return marks
 
 
-def _reason(run: FullRun, status: str) -> str:
+def _reason(run: StoredRun, status: str) -> str:
     if status in _UNENDED or run.stop is None:
         return _UNENDED.get(status, run.info.reason)
     ends = [s.node for s in run.steps if s.parent is None and "END" in s.targets]
@@ -199,7 +199,7 @@ def _trace_links(trace_ids: Sequence[str], jaeger_url: str | None) -> dict[str, 
     return {id: f"{base.rstrip('/')}/trace/{quote(id)}" for id in trace_ids if id.strip("0")}
 
 
-def _data(run: FullRun, nodes: Mapping[str, _Node], in_flight: set[str]) -> dict[str, Any]:
+def _data(run: StoredRun, nodes: Mapping[str, _Node], in_flight: set[str]) -> dict[str, Any]:
     reader = Reader(value_characters(min(len(run.steps), MAX_STEPS)))
     given = reader.read_input(run.input)
     return {
@@ -228,7 +228,7 @@ def _said(new: list[doings.Card], effects: Sequence[StoredEffect]) -> list[doing
 
 
 def _steps(
-    run: FullRun, nodes: Mapping[str, _Node], in_flight: set[str], reader: Reader
+    run: StoredRun, nodes: Mapping[str, _Node], in_flight: set[str], reader: Reader
 ) -> Iterator[dict[str, Any]]:
     by_key = {step.key: step for step in run.steps}
     began = min((step.started for step in run.steps), default=0)

@@ -17,7 +17,6 @@ from orchestrator.graphs.sotopia.data import SAMPLES
 from orchestrator.nodes import Agent, Chat, ToolCall
 from orchestrator.nodes.testing import ScriptedModel
 from orchestrator.report import write_run_report
-from orchestrator.report.source import read_run
 from tests.camel.cast import Troupe
 from tests.sotopia.scenes import judgement, speech
 from tests.support.fake_openai import FakeOpenAI, prompt_text
@@ -48,7 +47,7 @@ def stored(flow, message, folder, **options):
         async with open_journal(folder / "runs.db") as journal:
             with suppress(RunError):
                 await flow.run(message, journal=journal, run_id=run_id, **options)
-            return await read_run(run_id, journal)
+            return await journal.read(run_id)
 
     return apart(anyio.run, go)
 
