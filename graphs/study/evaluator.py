@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ import orchestrator
 from orchestrator.cli.loading import as_setup, load_object, load_setup
 from orchestrator.cli.options import model_spec
 from orchestrator.cli.setups import Setup
-from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.errors import InputError, OrchestratorError, describe
 from orchestrator.files import StrPath
 from orchestrator.graphs.study.cases import Cases
 from orchestrator.graphs.study.options import StudyOptions
@@ -24,6 +25,7 @@ from orchestrator.graphs.study.runner import MadeSetup
 from orchestrator.graphs.study.scoring import Baseline, Comparison, Scorer, averages
 from orchestrator.graphs.study.study import Study
 from orchestrator.graphs.study.summary import Summary, exit_code, plain_view
+from orchestrator.runtime.signals import Failed
 
 if TYPE_CHECKING:
     from orchestrator import Flow
@@ -151,15 +153,27 @@ def _scored_flow(setup: Setup, scorer: Scorer | None, classes: list[type]) -> Fl
 
     async def case(message_and_row: tuple[Any, Any]) -> tuple[Any, Any]:
         message, row = message_and_row
-        result = await setup.flow.run(message, until=setup.until, deps=setup.deps)
-        if result.stop.kind != "completed":
-            raise OrchestratorError(f"stopped before its end: {result.stop.reason}")
-        scores = await scorer(row, result.output) if scorer else {}
-        return orchestrator.to_plain(result.output), scores
+        with _told_as():
+            result = await setup.flow.run(message, until=setup.until, deps=setup.deps)
+            if result.stop.kind != "completed":
+                raise OrchestratorError(f"stopped before its end: {result.stop.reason}")
+        with _told_as("the scorer failed: "):
+            scores = await scorer(row, result.output) if scorer else {}
+        with _told_as():
+            return orchestrator.to_plain(result.output), scores
 
     graph: orchestrator.Graph[Any, Any] = orchestrator.Graph(f"evaluate {setup.flow.name}")
     graph.path(orchestrator.START, case, orchestrator.END)
     return graph.build(types=[setup.flow.accepts, *classes])
+
+
+@contextmanager
+def _told_as(prefix: str = "") -> Iterator[None]:
+    """The engine would name the node `case` in the error, which is not one of the user's."""
+    try:
+        yield
+    except Exception as error:
+        raise Failed(prefix + describe(error), "case", error) from error
 
 
 def _is_change(name: str | None) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 from pydantic import BaseModel
 
-from orchestrator import Calls, InputError
+from orchestrator import Calls, InputError, OrchestratorError
 from orchestrator.graphs.study import evaluate, evaluate_sync, share
 from orchestrator.nodes import Agent
 from orchestrator.nodes.testing import ScriptedModel
@@ -134,6 +134,32 @@ async def test_a_typed_row_reaches_the_scorer_in_either_place(run):
 async def test_what_is_no_score_fails_its_item(run, value):
     [item] = (await run(echo, ["a"], score=lambda row, output: value)).results
     assert "a score is a bool, a number or None" in item.error
+
+
+async def test_an_error_names_only_the_users_node_or_the_scorer(run):
+    async def invert(number: int):
+        return 1 / number
+
+    summary = await run(invert, [{"input": 0}, {"input": 1}], score=lambda row, _: row["gold"])
+    assert [item.error for item in summary.results] == [
+        "node 'invert' failed: ZeroDivisionError: division by zero",
+        "the scorer failed: KeyError: 'gold'",
+    ]
+
+
+@pytest.mark.parametrize("place", ["flow", "scorer"])
+async def test_a_fatal_error_stops_an_evaluation(run, place):
+    class NoQuota(OrchestratorError):
+        fatal = True
+
+    async def refuse(message):
+        raise NoQuota("the quota is empty")
+
+    async def judge(row, output):
+        await refuse(output)
+
+    with pytest.raises(NoQuota):
+        await run(refuse if place == "flow" else echo, ["a", "b"], score=judge)
 
 
 async def test_a_judges_calls_share_the_budget_and_the_journal(run):
