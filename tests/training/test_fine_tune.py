@@ -84,7 +84,8 @@ def test_an_interrupted_training_resumes_to_the_same_weights(
     import trl
 
     sets = [word for key, value in QUICK.items() for word in ("--set", f"{key}={value}")]
-    words = ["train", chats, "--model", miniature, "--held-out", chats, *sets, *["--lora"] * lora]
+    tests = write_lines(chats.with_name("tests.jsonl"), [{"messages": chat("Say 9", "the word")}])
+    words = ["train", chats, "--model", miniature, "--held-out", tests, *sets, *["--lora"] * lora]
     whole = command(*words, "--out", "whole", "--json").json
     step = trl.SFTTrainer.training_step
 
@@ -137,6 +138,16 @@ def test_a_training_that_diverges_saves_no_model(miniature, chats, tmp_path):
     with pytest.raises(TrainingError, match="lower learning_rate"):
         fine_tune(chats, str(miniature), tmp_path / "out", options={**QUICK, "learning_rate": 1e30})
     assert not (tmp_path / "out/model").exists()
+
+
+def test_an_example_that_is_trained_on_is_not_held_out(miniature, weightless, chats, tmp_path):
+    with pytest.raises(InputError, match="none is held out"):
+        fine_tune(chats, str(weightless), tmp_path / "out", held_out=chats)
+    rows = [{"id": text, "messages": chat(text, "another word")} for text in ("say  1.", "Say 9")]
+    tests = write_lines(tmp_path / "tests.jsonl", rows)
+    trained = fine_tune(chats, str(miniature), tmp_path / "out", held_out=tests, options=QUICK)
+    assert [row["id"] for row in lines(trained.folder / "sft/held_out.jsonl")] == ["Say 9"]
+    assert "Held-out examples left out because they are trained on: 1." in trained.notes
 
 
 def test_a_long_example_is_refused_by_name_or_dropped_and_counted(
