@@ -23,9 +23,9 @@ from orchestrator.journal.recorded_errors import write_error
 from orchestrator.journal.records import Log, Record
 from orchestrator.journal.restoring import Restorer, find_node
 from orchestrator.runtime.activation import Activation, Scope
-from orchestrator.runtime.plan import ENTRY, Edge
+from orchestrator.runtime.plan import ENTRY
 from orchestrator.runtime.question import Question
-from orchestrator.runtime.recorder import Progress
+from orchestrator.runtime.recorder import Progress, Timing
 from orchestrator.runtime.result import Failure, Result, Stop
 from orchestrator.runtime.router import Router
 from orchestrator.runtime.run import Run
@@ -40,7 +40,9 @@ def write_limits(limits: Mapping[str, float]) -> Record:
 
 
 class Recording:
-    replaying = False
+    @property
+    def replay(self) -> Timing | None:
+        return None
 
     def __init__(self, run: Run, log: Log, history: History) -> None:
         self._owner, self._log, self.history = run, log, history
@@ -94,7 +96,7 @@ class Recording:
             raise self._fault(activation, "its work cannot be saved", error) from None
 
     async def confirm(self, activation: Activation) -> None:
-        if not (self.replaying or self._log.is_held):
+        if self.replay is None and not self._log.is_held:
             await self.commit(activation)
 
     def fingerprint(self, activation: Activation, value: Any) -> str:
@@ -173,7 +175,7 @@ class Recording:
         return [] if restorer is None else restorer.latecomers()
 
     def has_begun(self, activation: Activation) -> bool:
-        return not self.replaying and activation.key in self.history.touched
+        return self.replay is None and activation.key in self.history.touched
 
     def restore_items(self, scope: Scope, children: list[Activation]) -> list[Activation]:
         self._check_items(scope, children)
@@ -342,15 +344,6 @@ class Recording:
     def answered(self, question_id: str, answer: Any) -> None:
         self.answers[question_id] = answer
         self._log.note({"kind": "answer", "id": question_id, "answer": answer})
-
-    async def await_turn(self, activation: Activation) -> None:
-        raise NotImplementedError
-
-    def timed_out(self, activation: Activation) -> bool:
-        raise NotImplementedError
-
-    def took(self, activation: Activation, edge: Edge) -> bool:
-        raise NotImplementedError
 
 
 def _objection(accept: Callable[[Any], object] | None, result: Any) -> Exception | None:

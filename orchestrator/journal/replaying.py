@@ -21,7 +21,7 @@ from orchestrator.journal.recording import Recording
 from orchestrator.journal.records import Log, Record
 from orchestrator.runtime.activation import Activation, Scope
 from orchestrator.runtime.plan import Edge
-from orchestrator.runtime.recorder import Progress
+from orchestrator.runtime.recorder import Progress, Timing
 from orchestrator.runtime.result import Result, Stop
 from orchestrator.runtime.router import Router
 from orchestrator.runtime.run import Run
@@ -57,7 +57,9 @@ class Turns:
 
 
 class Replaying(Recording):
-    replaying = True
+    @property
+    def replay(self) -> Timing:
+        return self
 
     def __init__(self, run: Run, log: Log, history: History) -> None:
         super().__init__(run, log, history)

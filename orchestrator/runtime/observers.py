@@ -34,8 +34,8 @@ class Observers:
         if activation.signals:
             raise activation.signal()
         recorder = self._recorder
-        if recorder is not None and recorder.replaying:
-            await recorder.await_turn(activation)
+        if recorder is not None and (replay := recorder.replay) is not None:
+            await replay.await_turn(activation)
         try:
             ready = activation.scope.settle(activation, output)
         except Failed:

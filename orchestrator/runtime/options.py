@@ -153,8 +153,8 @@ class Guarded(Wrapper):
 
     async def _timed(self, activation: Activation, message: Any, seconds: float) -> Any:
         recorder = activation.scope.run.recorder
-        if recorder is not None and recorder.replaying:
-            if not recorder.timed_out(activation):
+        if recorder is not None and (replay := recorder.replay) is not None:
+            if not replay.timed_out(activation):
                 return await self.body.start(activation, message)
         else:
             with anyio.move_on_after(seconds) as activation.timer:

@@ -32,7 +32,9 @@ class Recorder(Protocol):
     A fault of the journal halts the run, so that no retry or fallback carries on unsaved.
     """
 
-    replaying: bool
+    @property
+    def replay(self) -> Timing | None:
+        """None in a live run."""
 
     @property
     def answers(self) -> Mapping[str, Any]: ...
@@ -102,7 +104,9 @@ class Recorder(Protocol):
 
     def answered(self, question_id: str, answer: Any) -> None: ...
 
-    # What only a replay is asked: the matters of timing that it cannot work out again.
+
+class Timing(Protocol):
+    """What a replay takes from the records, since it cannot work it out again."""
 
     async def await_turn(self, activation: Activation) -> None: ...
 

@@ -173,8 +173,8 @@ class Router(Scope):
         if edge.policy is None:
             return True
         recorder = self.run.recorder
-        if recorder is not None and recorder.replaying and edge.policy.volatile:
-            return recorder.took(activation, edge)
+        if recorder is not None and recorder.replay is not None and edge.policy.volatile:
+            return recorder.replay.took(activation, edge)
         return self._watch(edge).matches(activation, output)
 
     def _watch(self, edge: Edge) -> Watch:

@@ -109,7 +109,7 @@ class Run:
 
     @property
     def replaying(self) -> bool:
-        return self.recorder is not None and self.recorder.replaying
+        return self.recorder is not None and self.recorder.replay is not None
 
     @cached_property
     def seed(self) -> str:
